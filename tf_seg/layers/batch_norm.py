@@ -1,0 +1,97 @@
+"""Batch normalisation with the original programs' rules, and statistics that do not lag on a short run."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+Shape = tuple[int | None, ...]
+
+# RandLA-Net asks for 1e-6, which the fused kernel of TensorFlow 1 raises to this.
+FUSED_EPSILON = 1.001e-5
+
+
+@keras.saving.register_keras_serializable("tf_seg")
+class BatchNorm(keras.layers.Layer):
+    """Normalises the last axis over all the others. Statistics are float32, and each replica keeps its own.
+
+    Update t (from 0) uses the momentum `min(momentum, t / (t + 1))`, so that the moving statistics start as the plain
+    mean of the batches seen. With `unbiased`, the moving variance is fed the batch's variance times n / (n - 1).
+    """
+
+    def __init__(
+        self, epsilon: float = FUSED_EPSILON, momentum: float = 0.99, unbiased: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+        self.momentum = momentum
+        self.unbiased = unbiased
+
+    def build(self, input_shape: Shape) -> None:
+        shape = input_shape[-1:]
+        self.gamma = self.add_weight(shape, "ones", autocast=False, name="gamma")
+        self.beta = self.add_weight(shape, "zeros", autocast=False, name="beta")
+        self.moving_mean = self._add_statistic(shape, "zeros", "moving_mean")
+        self.moving_variance = self._add_statistic(shape, "ones", "moving_variance")
+        self.updates = self._add_statistic((), "zeros", "updates")
+
+    def _add_statistic(self, shape: Shape, initializer: str, name: str) -> keras.Variable:
+        # Averaged over replicas when read, not when written: a write inside XLA cannot reach the other replicas.
+        return keras.Variable(
+            keras.initializers.get(initializer),
+            shape,
+            self.variable_dtype,
+            trainable=False,
+            autocast=False,
+            aggregation="mean",
+            synchronization="on_read",
+            name=name,
+        )
+
+    def reset(self) -> None:
+        """Makes the next training batch replace the moving statistics, and later ones average into them."""
+        self.updates.assign(0.0)
+
+    def uses_batch(self, training: bool | None) -> bool:
+        """Whether a call normalises by the batch's own statistics; a frozen layer never does."""
+        return bool(training) and self.trainable
+
+    def scale(self) -> tf.Tensor:
+        """The factor of each channel at inference."""
+        return self.gamma * tf.math.rsqrt(self.moving_variance + self.epsilon)
+
+    def shift(self, bias: tf.Tensor | float = 0.0) -> tf.Tensor:
+        """The offset of each channel at inference, for inputs that still lack `bias`."""
+        return self.beta + (bias - self.moving_mean.value) * self.scale()
+
+    def call(self, inputs: tf.Tensor, bias: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
+        """Normalises `inputs + bias`."""
+        offset = 0.0 if bias is None else tf.cast(bias, self.variable_dtype)
+        values = tf.cast(inputs, self.variable_dtype)
+        if not self.uses_batch(training):
+            return tf.cast(values * self.scale() + self.shift(offset), inputs.dtype)
+        # Subtracting the batch's mean cancels the bias: its gradient is zero, and only the moving mean sees it.
+        outputs, mean, variance = _normalize(values, self.gamma.value, self.beta + 0 * offset, self.epsilon)
+        self.update(mean + offset, variance, tf.size(values, tf.int64) // values.shape[-1])
+        return tf.cast(outputs, inputs.dtype)
+
+    def update(self, mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor) -> None:
+        """Feeds the mean and the biased variance of a batch of `count` rows to the moving statistics."""
+        if self.unbiased:
+            count = tf.cast(count, variance.dtype)
+            variance *= count / tf.maximum(count - 1, 1)
+        updates = self.updates + 1
+        rate = tf.maximum(1 / updates, 1 - self.momentum)
+        self.moving_mean.assign((1 - rate) * self.moving_mean + rate * mean)
+        self.moving_variance.assign((1 - rate) * self.moving_variance + rate * variance)
+        self.updates.assign(updates)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+def _normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, ...]:
+    axes = list(range(len(values.shape) - 1))
+    mean = tf.reduce_mean(values, axes)
+    variance = tf.reduce_mean(tf.square(values - tf.stop_gradient(mean)), axes)
+    return (values - mean) * (gamma * tf.math.rsqrt(variance + epsilon)) + beta, mean, variance

@@ -1,0 +1,76 @@
+"""The shared MLP layer that every network here is made of."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_seg.layers.batch_norm import FUSED_EPSILON, BatchNorm, Shape
+
+ACTIVATIONS = {"leaky_relu": tf.nn.leaky_relu, "relu": tf.nn.relu, None: tf.identity}
+
+
+@keras.saving.register_keras_serializable("tf_seg")
+class Unit(keras.layers.Layer):
+    """A linear map, batch norm and an activation on the last axis: `[..., channels]` to `[..., width]`.
+
+    `unit(x)` is `unit.finish(unit.project(x))`. A linear map commutes with a gather and splits over a concatenation,
+    so a caller can `build` the unit, `project` each part once per point, gather and add the results, and `finish` them.
+    The leaky ReLU's slope is 0.2. `epsilon`, `momentum` and `unbiased` are those of `BatchNorm`.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        activation: str | None = "leaky_relu",
+        normalize: bool = True,
+        epsilon: float = FUSED_EPSILON,
+        momentum: float = 0.99,
+        unbiased: bool = True,
+        kernel_initializer: str = "glorot_uniform",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.width = width
+        self.activate = ACTIVATIONS[activation]
+        self.kernel_initializer = kernel_initializer
+        self.norm = BatchNorm(epsilon, momentum, unbiased, dtype=self.dtype_policy, name="norm") if normalize else None
+
+    def build(self, input_shape: Shape) -> None:
+        shape = (input_shape[-1], self.width)
+        self.kernel = self.add_weight(shape, self.kernel_initializer, autocast=False, name="kernel")
+        self.bias = self.add_weight((self.width,), "zeros", autocast=False, name="bias")
+        if self.norm:
+            self.norm.build((*input_shape[:-1], self.width))
+
+    def matrix(self, training: bool | None) -> tf.Tensor:
+        """The float32 `[channels, width]` matrix of `project`: at inference, batch norm's scale is folded into it."""
+        if self.norm and not self.norm.uses_batch(training):
+            return self.kernel * self.norm.scale()
+        return tf.convert_to_tensor(self.kernel)
+
+    def project(self, inputs: tf.Tensor, training: bool | None, start: int = 0) -> tf.Tensor:
+        """The linear half, without the bias, for the part of the input that begins at channel `start`."""
+        return linear(inputs, self.matrix(training)[start : start + inputs.shape[-1]])
+
+    def finish(self, projected: tf.Tensor, training: bool | None) -> tf.Tensor:
+        """Bias, batch norm and activation, for a sum of projections made with the same `training`."""
+        if self.norm and self.norm.uses_batch(training):
+            outputs = self.norm.call(projected, self.bias.value, training=True)
+        else:
+            shift = self.norm.shift(self.bias.value) if self.norm else self.bias
+            outputs = projected + tf.cast(shift, projected.dtype)
+        return self.activate(tf.cast(outputs, self.compute_dtype))
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.finish(linear(inputs, self.matrix(training)), training)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.width)
+
+
+def linear(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """`inputs @ matrix` on the last axis, as one matrix product in the precision of `inputs`."""
+    product = tf.reshape(inputs, [-1, inputs.shape[-1]]) @ tf.cast(matrix, inputs.dtype)
+    leading = [size or tf.shape(inputs)[axis] for axis, size in enumerate(inputs.shape[:-1])]
+    return tf.reshape(product, [*leading, matrix.shape[-1]])
