@@ -1,6 +1,8 @@
 """What every model shares: the geometry contract, building, serialisation and the training step."""
 
+import inspect
 from collections.abc import Callable
+from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -30,11 +32,20 @@ class SegmentationModel(keras.Model):
     A subclass implements `geometry` and `call`, and makes its layers in `__init__`. `call` takes
     `{"features": [batch, points, num_features], **geometry}` and returns float32 logits
     `[batch, points, num_classes]`. The features begin with the three coordinates. Inputs reach `call` as float32 under
-    mixed precision too. A subclass whose arguments are numbers, strings or sequences of them saves to `.keras` with no
-    code of its own.
+    mixed precision too. A subclass saves to `.keras` with no code of its own.
     """
 
     cycle = staticmethod(cycle)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "SegmentationModel":
+        # keras.Model, unlike a layer, forgets its arguments. Remembering them lets one get_config serve all.
+        model = super().__new__(cls)
+        bound = inspect.signature(cls.__init__).bind_partial(model, *args, **kwargs)
+        bound.apply_defaults()
+        names = list(bound.signature.parameters)[1:]
+        arguments = {**dict(zip(names, bound.args[1:], strict=False)), **bound.kwargs}
+        object.__setattr__(model, "_arguments", MappingProxyType(arguments))
+        return model
 
     def __init__(self, num_classes: int, num_features: int, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -76,6 +87,9 @@ class SegmentationModel(keras.Model):
         outputs = geometry.get_concrete_function(tf.TensorSpec([1, BUILD_POINTS, 3])).structured_outputs
         inputs = {name: keras.KerasTensor(tuple(value.shape), value.dtype.name) for name, value in outputs.items()}
         return {"features": keras.KerasTensor((1, BUILD_POINTS, self.num_features)), **inputs}
+
+    def get_config(self) -> dict[str, Any]:
+        return {**self._arguments, **super().get_config()}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         self.build()
