@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-Shape = tuple[int | None, ...]
+from tf_seg.layers.shapes import Shape
 
 # RandLA-Net asks for 1e-6, which the fused kernel of TensorFlow 1 raises to this.
 FUSED_EPSILON = 1.001e-5

@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_seg.layers.batch_norm import FUSED_EPSILON, BatchNorm, Shape
+from tf_seg.layers.batch_norm import FUSED_EPSILON, BatchNorm
+from tf_seg.layers.shapes import Shape, dimensions
 
 ACTIVATIONS = {"leaky_relu": tf.nn.leaky_relu, "relu": tf.nn.relu, None: tf.identity}
 
@@ -27,7 +28,7 @@ class Unit(keras.layers.Layer):
         epsilon: float = FUSED_EPSILON,
         momentum: float = 0.99,
         unbiased: bool = True,
-        kernel_initializer: str = "glorot_uniform",
+        kernel_initializer: str | keras.Initializer = "glorot_uniform",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -72,5 +73,10 @@ class Unit(keras.layers.Layer):
 def linear(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """`inputs @ matrix` on the last axis, as one matrix product in the precision of `inputs`."""
     product = tf.reshape(inputs, [-1, inputs.shape[-1]]) @ tf.cast(matrix, inputs.dtype)
-    leading = [size or tf.shape(inputs)[axis] for axis, size in enumerate(inputs.shape[:-1])]
-    return tf.reshape(product, [*leading, matrix.shape[-1]])
+    return tf.reshape(product, [*dimensions(inputs)[:-1], matrix.shape[-1]])
+
+
+def randla_unit(width: int, dtype: keras.DTypePolicy | str, name: str, fan: int | None = None, **options: Any) -> Unit:
+    """A unit that starts as RandLA-Net's do: truncated normal weights of variance 2 / `fan`, by default 2 / `width`."""
+    initializer = keras.initializers.TruncatedNormal(stddev=(2 / (fan or width)) ** 0.5)
+    return Unit(width, kernel_initializer=initializer, dtype=dtype, name=name, **options)

@@ -1,0 +1,122 @@
+"""GA-Net's attention modules (Deng and Dong, IEEE Signal Processing Letters 2021, section II)."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_seg.layers.shapes import Shape, dimensions
+from tf_seg.layers.unit import randla_unit
+
+
+@keras.saving.register_keras_serializable("tf_seg")
+class PointIndependentAttention(keras.layers.Layer):
+    """Gates every point's channels by one summary of the whole cloud (GA-Net, Eq. 1-2).
+
+    The input and the output are `[batch, points, channels]`. The closing unit is the authors' program's: the paper
+    leaves it out of Eq. 2, but counts it in Table IV.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        width, policy = input_shape[-1], self.dtype_policy
+        self.score = randla_unit(1, policy, "score")
+        self.squeeze = keras.layers.Dense(width, use_bias=False, dtype="float32", name="squeeze")
+        self.norm = keras.layers.LayerNormalization(epsilon=1e-12, dtype="float32", name="norm")
+        self.excite = keras.layers.Dense(width, use_bias=False, dtype="float32", name="excite")
+        self.fuse = randla_unit(width, policy, "fuse")
+        for layer in (self.score, self.squeeze, self.norm, self.excite, self.fuse):
+            layer.build((None, None, width))
+
+    def attention_map(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """Eq. 1: float32 weights `[batch, points]` that sum to 1 over each cloud."""
+        return tf.nn.softmax(tf.cast(self.score(features, training=training)[..., 0], tf.float32))
+
+    def gate(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """The factor `[batch, 1, channels]` of Eq. 2."""
+        summary = self.attention_map(features, training)[:, None] @ tf.cast(features, tf.float32)
+        return tf.cast(self.excite(tf.nn.relu(self.norm(self.squeeze(summary)))), features.dtype)
+
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.fuse(features * self.gate(features, training), training=training)
+
+
+@keras.saving.register_keras_serializable("tf_seg")
+class GroupAttention(keras.layers.Layer):
+    """softmax(Q Kᵀ) V within each group, unscaled and with one head: a pass of GA-Net's Eq. 3 or Eq. 4.
+
+    The input and the output are `[batch, groups, members, channels]`.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        self.query = randla_unit(input_shape[-1], self.dtype_policy, "query")
+        self.key = randla_unit(input_shape[-1], self.dtype_policy, "key")
+        self.value = randla_unit(input_shape[-1], self.dtype_policy, "value")
+        for unit in (self.query, self.key, self.value):
+            unit.build(input_shape)
+
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        query, key, value = (unit(features, training=training) for unit in (self.query, self.key, self.value))
+        return tf.nn.softmax(tf.matmul(query, key, transpose_b=True)) @ value
+
+
+@keras.saving.register_keras_serializable("tf_seg")
+class RandomCrossAttention(keras.layers.Layer):
+    """Lets every point see every other in two passes, along the rows and the columns of a grid (GA-Net, Eq. 3-4).
+
+    The input and the output are `[batch, points, channels]`. The points must arrive shuffled: rows of `group_size`
+    consecutive points are then random subsets, and so are the first points, which are repeated to fill the last row.
+    With `aligned=False` the grid is read out by columns, as the authors' program does after its last block, so that
+    the rows of the output belong to other points.
+    """
+
+    def __init__(self, group_size: int = 256, aligned: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.group_size = group_size
+        self.aligned = aligned
+        self.rows = GroupAttention(dtype=self.dtype_policy, name="rows")
+        self.columns = GroupAttention(dtype=self.dtype_policy, name="columns")
+
+    def build(self, input_shape: Shape) -> None:
+        self.rows.build((None, None, None, input_shape[-1]))
+        self.columns.build((None, None, None, input_shape[-1]))
+
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        batch, points, channels = dimensions(features)
+        rows = -(-points // self.group_size)
+        expanded = rows * self.group_size
+        grid = tf.tile(features, [1, -(-expanded // points), 1])[:, :expanded]
+        grid = self.rows(tf.reshape(grid, [batch, rows, self.group_size, channels]), training=training)
+        grid = self.columns(tf.transpose(grid, [0, 2, 1, 3]), training=training)
+        if self.aligned:
+            grid = tf.transpose(grid, [0, 2, 1, 3])
+        return tf.ensure_shape(tf.reshape(grid, [batch, expanded, channels])[:, :points], features.shape)
+
+
+@keras.saving.register_keras_serializable("tf_seg")
+class PointAdaptiveAggregation(keras.layers.Layer):
+    """Blends two feature maps with weights learned for each point (GA-Net, Eq. 5).
+
+    Both inputs and the output are `[batch, points, channels]`. With `authors_code` the context's weight is the
+    authors' program's, which takes the features' weight for their score, so that the two do not sum to 1.
+    """
+
+    def __init__(self, authors_code: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.authors_code = authors_code
+        self.context_score = randla_unit(1, self.dtype_policy, "context_score")
+        self.feature_score = randla_unit(1, self.dtype_policy, "feature_score")
+
+    def build(self, context_shape: Shape, features_shape: Shape) -> None:
+        self.context_score.build(context_shape)
+        self.feature_score.build(features_shape)
+
+    def shares(self, context: tf.Tensor, features: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        """The weights `[batch, points, 1]` of the context and of the features."""
+        context_score = self.context_score(context, training=training)
+        # A softmax over two scores is the sigmoid of their difference.
+        share = tf.sigmoid(self.feature_score(features, training=training) - context_score)
+        return tf.sigmoid(context_score - share) if self.authors_code else 1 - share, share
+
+    def call(self, context: tf.Tensor, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        context_share, feature_share = self.shares(context, features, training)
+        return context_share * context + feature_share * features

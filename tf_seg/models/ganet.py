@@ -1,0 +1,92 @@
+"""GA-Net (Deng and Dong, IEEE Signal Processing Letters 2021)."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from tf_seg.errors import TfSegError
+from tf_seg.layers import PointAdaptiveAggregation, PointIndependentAttention, RandomCrossAttention
+from tf_seg.models.base import Tensors
+from tf_seg.models.randlanet import RandLANet
+
+
+class GANet(RandLANet):
+    """RandLA-Net with global attention between its trunk and its head.
+
+    `global_attention` is the point-independent module. `cross_blocks` random cross attention blocks, over rows of
+    `group_size` points, then give a context, which `aggregation` joins to their input. `authors_code` reproduces the
+    two places where the authors' program departs from the paper; their checkpoints need it.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        num_features: int,
+        widths: Sequence[int] = (16, 64, 128, 256, 512),
+        ratios: Sequence[int] = (4, 4, 4, 4, 2),
+        neighbors: int = 16,
+        dropout: float = 0.5,
+        global_attention: bool = True,
+        cross_blocks: int = 2,
+        aggregation: Literal["adaptive", "sum"] = "adaptive",
+        group_size: int = 256,
+        authors_code: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        _check_options(cross_blocks, aggregation, group_size)
+        super().__init__(num_classes, num_features, widths, ratios, neighbors, dropout, **kwargs)
+        policy = self.dtype_policy
+        self.global_attention = (
+            PointIndependentAttention(dtype=policy, name="global_attention") if global_attention else None
+        )
+        self.cross_blocks = [
+            RandomCrossAttention(group_size, not authors_code or i < cross_blocks - 1, dtype=policy, name=f"cross_{i}")
+            for i in range(cross_blocks)
+        ]
+        adaptive = cross_blocks and aggregation == "adaptive"
+        self.aggregation = (
+            PointAdaptiveAggregation(authors_code, dtype=policy, name="aggregation") if adaptive else None
+        )
+
+    def _build_after_trunk(self, shape: tuple[None, None, int]) -> None:
+        for layer in filter(None, (self.global_attention, *self.cross_blocks, self.head)):
+            layer.build(shape)
+        if self.aggregation:
+            self.aggregation.build(shape, shape)
+
+    def call(self, inputs: Tensors, training: bool = False) -> tf.Tensor:
+        features, context = self._attend(self.trunk(inputs, training=training), training)
+        if self.aggregation:
+            features = self.aggregation(context, features, training=training)
+        elif self.cross_blocks:
+            features += context
+        return self.head(features, training=training)
+
+    def _attend(self, features: tf.Tensor, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+        """The paper's G and H'', from its F."""
+        if self.global_attention:
+            features = self.global_attention(features, training=training)
+        context = features
+        for block in self.cross_blocks:
+            context = block(context, training=training)
+        return features, context
+
+    def attention(self, inputs: Tensors) -> Tensors:
+        """`global_attention`, the map of Eq. 1, and `aggregation_weight`, the context's weight in Eq. 5."""
+        features, maps = self.trunk(inputs), {}
+        if self.global_attention:
+            maps["global_attention"] = self.global_attention.attention_map(features)
+        if self.aggregation:
+            features, context = self._attend(features, training=False)
+            maps["aggregation_weight"] = tf.cast(self.aggregation.shares(context, features)[0][..., 0], tf.float32)
+        return maps
+
+
+def _check_options(cross_blocks: int, aggregation: str, group_size: int) -> None:
+    if cross_blocks < 0:
+        raise TfSegError(f"cross_blocks is {cross_blocks}. Make it at least 0.")
+    if aggregation not in ("adaptive", "sum"):
+        raise TfSegError(f"aggregation is {aggregation!r}. Choose adaptive or sum.")
+    if group_size < 1:
+        raise TfSegError(f"group_size is {group_size}. Make it at least 1.")
