@@ -1,0 +1,21 @@
+"""Point cloud files. Nothing here imports TensorFlow, and a format's library loads only when a file needs it."""
+
+from tf_seg.io.cloud import COLOR_SCALES, Cloud, color_peak, color_scale
+from tf_seg.io.formats import find_clouds, open_cloud, read_cloud
+from tf_seg.io.reader import Reader, ReadOptions
+from tf_seg.io.table import read_table
+from tf_seg.io.units import describe_units
+
+__all__ = [
+    "COLOR_SCALES",
+    "Cloud",
+    "ReadOptions",
+    "Reader",
+    "color_peak",
+    "color_scale",
+    "describe_units",
+    "find_clouds",
+    "open_cloud",
+    "read_cloud",
+    "read_table",
+]

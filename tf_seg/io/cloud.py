@@ -1,0 +1,110 @@
+"""Points in memory, whatever file they came from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tf_seg.errors import TfSegError
+
+COLOR_SCALES = (1, 255, 65535)
+
+
+def color_scale(peak: float) -> float:
+    """The full scale of the colours of a file whose largest colour value is `peak`."""
+    return float(next((scale for scale in COLOR_SCALES if peak <= scale), COLOR_SCALES[-1]))
+
+
+def color_peak(colors: np.ndarray | None) -> float:
+    """The largest finite colour value. 0 means no colour."""
+    return 0.0 if colors is None else float(colors.max(initial=0, where=np.isfinite(colors)))
+
+
+def class_codes(values: np.ndarray, source: str) -> np.ndarray:
+    """Labels as int64. Floats must be whole; NaN, which is how CloudCompare marks a point with no value, becomes 0."""
+    if values.dtype.kind not in "biuf":
+        raise TfSegError(f"{source} holds text, not class codes. Give each class a whole number.")
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), 0, values)
+        wrong = (values != np.rint(values)) | (np.abs(values) > np.float64(2**53))
+        if wrong.any():
+            raise TfSegError(
+                f"{source} holds {values[wrong][0]:g}, which is not a class code. "
+                "Name a field of whole numbers with --label-field."
+            )
+    return values.astype(np.int64, copy=False)
+
+
+@dataclass
+class Cloud:
+    """Points with their attributes, in the order of their file.
+
+    Attributes:
+        xyz: float64 `[N, 3]` in the file's own units. Rows that are not finite keep their place.
+        colors: `[N, 3]` as stored; `color_scale` gives their full scale.
+        labels: int64 `[N]`, the file's own class codes.
+        fields: every other numeric attribute, `[N]` each, under lower-case names.
+        units: metres per unit of x, y and z.
+    """
+
+    xyz: np.ndarray
+    colors: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    units: tuple[float, float, float] = (1.0, 1.0, 1.0)
+
+    def __post_init__(self) -> None:
+        self.xyz = np.asarray(self.xyz, np.float64)
+        if self.xyz.ndim != 2 or self.xyz.shape[1] != 3:
+            raise TfSegError(f"xyz has the shape {list(self.xyz.shape)}. Give an array of shape [N, 3].")
+        if self.colors is not None:
+            self.colors = self._per_point("colors", self.colors, 3)
+        if self.labels is not None:
+            self.labels = class_codes(self._per_point("labels", self.labels), "labels")
+        self.fields = {name: self._per_point(name, values) for name, values in self.fields.items()}
+
+    def _per_point(self, name: str, values: np.ndarray, *width: int) -> np.ndarray:
+        values = np.asarray(values)
+        if values.ndim == 0 or values.shape[1:] != width:
+            raise TfSegError(f"{name} has the shape {list(values.shape)}. Give the shape {[len(self), *width]}.")
+        if len(values) != len(self):
+            raise TfSegError(f"{name} has {len(values):,} values for {len(self):,} points. Give one for each point.")
+        return values
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Cloud":
+        """The points that a mask, an array of indices or a slice selects."""
+        return Cloud(
+            self.xyz[rows],
+            None if self.colors is None else self.colors[rows],
+            None if self.labels is None else self.labels[rows],
+            {name: values[rows] for name, values in self.fields.items()},
+            self.units,
+        )
+
+    @property
+    def metres(self) -> np.ndarray:
+        """The coordinates in metres, as a new array."""
+        return self.xyz * np.asarray(self.units)
+
+    @staticmethod
+    def concatenate(clouds: Iterable["Cloud"]) -> "Cloud":
+        """Joins clouds in order, with the attributes that all of them have. Mixed units become metres."""
+        parts = list(clouds)
+        if not parts:
+            return Cloud(np.empty((0, 3)))
+
+        def joined(arrays: list) -> np.ndarray | None:
+            return None if any(array is None for array in arrays) else np.concatenate(arrays)
+
+        same_units = len({tuple(part.units) for part in parts}) == 1
+        shared = [name for name in parts[0].fields if all(name in part.fields for part in parts)]
+        return Cloud(
+            np.concatenate([part.xyz if same_units else part.metres for part in parts]),
+            joined([part.colors for part in parts]),
+            joined([part.labels for part in parts]),
+            {name: np.concatenate([part.fields[name] for part in parts]) for name in shared},
+            parts[0].units if same_units else (1.0, 1.0, 1.0),
+        )

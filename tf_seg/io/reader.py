@@ -1,0 +1,224 @@
+"""What every format's reader offers. A format supplies named columns, and the rest happens here."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tf_seg.errors import TfSegError
+from tf_seg.io.cloud import Cloud, class_codes
+from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_name
+from tf_seg.io.units import METRES, Units, in_degrees, parse_units
+
+CHUNK_SIZE = 1_000_000
+WHOLE_FILE_LIMIT = 100_000_000
+
+Table = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file may not say about itself.
+
+    Attributes:
+        columns: the names of the columns of a text file or a plain NumPy array, in order.
+        units: the unit of the coordinates, such as `ft`, or `ft,m` for plan and height.
+        label_field: the field that holds the classes, where it has none of the usual names.
+    """
+
+    columns: tuple[str, ...] | None = None
+    units: str | None = None
+    label_field: str | None = None
+
+
+def damaged(path: Path, finding: str) -> TfSegError:
+    """The refusal of a file that is not what it claims to be."""
+    return TfSegError(f"{path} is truncated or corrupt: {finding}. Copy or export it again.")
+
+
+def integer_range(dtype: np.dtype) -> tuple[int, int]:
+    """The span within which a type holds every whole number."""
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    if dtype.kind == "f":
+        limit = 2 ** (np.finfo(dtype).nmant + 1)
+        return -limit, limit
+    return 0, int(dtype.kind == "b")
+
+
+class Reader(ABC):
+    """A cloud on disk. It holds no open file, so it can be pickled, and read any number of times.
+
+    Attributes:
+        count: the number of points, where a header gives it.
+        bounds: `[2, 3]`, the lowest and highest coordinates in the file's units, where a header gives them.
+        crs: the name of the coordinate reference system.
+        units: metres per unit of x, y and z.
+        units_note: what was assumed about the units, if anything.
+        label_field: the column that holds the classes.
+        dtypes: the type of every column, under its canonical name. Text has the type `object`.
+        stored_names: each column's name as the file spells it.
+    """
+
+    is_las = False
+    count: int | None = None
+    bounds: np.ndarray | None = None
+    crs: str | None = None
+    units: Units = METRES
+    units_note: str | None = "no unit is stated, so metres are assumed; --units sets another"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.options = options
+        columns = self._open()
+        names = canonical_names([name for name, _ in columns])
+        self.stored_names = {name: stored for name, (stored, _) in zip(names, columns, strict=True)}
+        self.dtypes = {name: dtype.newbyteorder("=") for name, (_, dtype) in zip(names, columns, strict=True)}
+        self._check_axes()
+        self.label_field = self._find_label_field()
+        if options.units:
+            self.units, self.units_note = parse_units(options.units), None
+
+    @abstractmethod
+    def _open(self) -> Sequence[tuple[str, np.dtype]]:
+        """Checks the header, sets the attributes that it gives, and returns each column's name and type."""
+
+    @abstractmethod
+    def _read(self, size: int) -> Iterator[Sequence[np.ndarray]]:
+        """Yields the columns in pieces of any length, best `size`."""
+
+    def _check_axes(self) -> None:
+        if all(axis in self._numeric for axis in AXES):
+            return
+        if {"lat", "latitude"} & set(self.dtypes):
+            raise in_degrees(self.path)
+        raise TfSegError(
+            f"{self.path} has no numeric x, y and z among its fields ({', '.join(self.stored_names.values())}). "
+            "Rename them, or name the columns of a text file with --columns."
+        )
+
+    def _find_label_field(self) -> str | None:
+        wanted = self.options.label_field
+        if wanted is None:
+            return next((name for name in LABEL_NAMES if name in self._numeric), None)
+        found = self.find(wanted)
+        if found is None or found in AXES:
+            raise TfSegError(
+                f"{self.path} has no field {wanted!r} to take labels from. "
+                f"Its fields are {', '.join(self.dtypes)}; name one with --label-field."
+            )
+        return found
+
+    def find(self, name: str) -> str | None:
+        """The canonical name of the column that a user calls `name`."""
+        exact = [canonical for canonical, stored in self.stored_names.items() if stored == name]
+        loose = [canonical for canonical, stored in self.stored_names.items() if plain_name(stored) == plain_name(name)]
+        return next((found for found in (*exact, plain_name(name), *loose) if found in self.dtypes), None)
+
+    @property
+    def _numeric(self) -> list[str]:
+        return [name for name, dtype in self.dtypes.items() if dtype.kind in "biuf"]
+
+    @property
+    def has_colors(self) -> bool:
+        """Whether the colour fields are present. They may still be all zero."""
+        return all(name in self._numeric and name != self.label_field for name in COLORS)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The keys of each chunk's `fields`."""
+        taken = {*AXES, *(COLORS if self.has_colors else ()), self.label_field}
+        return tuple(name for name in self._numeric if name not in taken)
+
+    def code_range(self, name: str) -> tuple[int, int]:
+        """The lowest and highest class code that a column can store."""
+        return integer_range(self.dtypes[name])
+
+    @property
+    def max_code(self) -> int:
+        """The largest class code that the label field can store, or that a new one could."""
+        return self.code_range(self.label_field)[1] if self.label_field else 2**31 - 1
+
+    def tables(self, size: int = CHUNK_SIZE) -> Iterator[Table]:
+        """Yields every column under its canonical name, `size` rows at a time."""
+        total = 0
+        for columns in _regroup(self._read(size), size):
+            total += len(columns[0])
+            pairs = zip(self.dtypes.items(), columns, strict=True)
+            yield {name: np.require(values, dtype, "CW") for (name, dtype), values in pairs}
+        if self.count is not None and total != self.count:
+            raise damaged(self.path, f"its header promises {self.count:,} points, and it holds {total:,}")
+
+    def chunks(self, size: int = CHUNK_SIZE) -> Iterator[Cloud]:
+        """Yields the points in order, `size` at a time. An empty file yields nothing."""
+        return map(self._cloud, self.tables(size))
+
+    def empty(self) -> Cloud:
+        """A cloud of no points with this file's attributes."""
+        return self._cloud({name: np.empty(0, dtype) for name, dtype in self.dtypes.items()})
+
+    def _cloud(self, table: Table) -> Cloud:
+        label = self.label_field
+        return Cloud(
+            np.stack([table[axis] for axis in AXES], axis=1, dtype=np.float64),
+            np.stack([table[name] for name in COLORS], axis=1) if self.has_colors else None,
+            class_codes(table[label], f"The field {label} of {self.path}") if label else None,
+            {name: table[name] > 0 if name == "withheld" else table[name] for name in self.fields},
+            self.units,
+        )
+
+    def _given_columns(self, width: int) -> tuple[str, ...] | None:
+        """The user's names for a table of this width."""
+        names = self.options.columns
+        if names and len(names) != width:
+            raise TfSegError(
+                f"{self.path} has {width} columns, but --columns names {len(names)}. "
+                "Name each one, with _ for any that do not matter."
+            )
+        return names or None
+
+    def _check_whole_file_limit(self, count: int) -> None:
+        if count > WHOLE_FILE_LIMIT:
+            raise TfSegError(
+                f"{self.path} claims {count:,} points, and the limit for its format is {WHOLE_FILE_LIMIT:,}. "
+                "Convert it to LAZ or PLY, which have no limit."
+            )
+
+
+def _regroup(pieces: Iterable[Sequence[np.ndarray]], size: int) -> Iterator[list[np.ndarray]]:
+    """Cuts and joins pieces of columns so that all but the last have `size` rows."""
+    held: list[list[np.ndarray]] = []
+    room = size
+
+    def release() -> list[np.ndarray]:
+        joined = held[0] if len(held) == 1 else [np.concatenate(parts) for parts in zip(*held, strict=True)]
+        held.clear()
+        return joined
+
+    for piece in pieces:
+        while len(piece[0]):
+            held.append([column[:room] for column in piece])
+            piece = [column[room:] for column in piece]
+            room -= len(held[-1][0])
+            if room == 0:
+                yield release()
+                room = size
+    if held:
+        yield release()
+
+
+def read_records(path: Path, offset: int, dtype: np.dtype, count: int, size: int) -> Iterator[np.ndarray]:
+    """Yields `count` packed records from `offset`, `size` at a time."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        for start in range(0, count, size):
+            yield np.fromfile(file, dtype, min(size, count - start))
+
+
+def check_room(path: Path, count: int, record_size: int, available: int) -> None:
+    """Refuses a file that is too short for the points that its header promises."""
+    if count * record_size > available:
+        room = max(available, 0) // record_size
+        raise damaged(path, f"its header promises {count:,} points, and it has room for {room:,}")

@@ -1,0 +1,49 @@
+"""Units of length, by the names that people give them."""
+
+import math
+
+from tf_seg.errors import TfSegError
+
+Units = tuple[float, float, float]
+METRES: Units = (1.0, 1.0, 1.0)
+FOOT = 0.3048
+US_FOOT = 1200 / 3937
+
+# The first name of each is the one that is printed.
+_NAMES = {
+    1.0: ("metres", "m", "metre", "meter", "meters"),
+    FOOT: ("feet", "ft", "foot"),
+    US_FOOT: ("US survey feet", "us-ft", "ftus", "usft", "us-feet"),
+    0.01: ("centimetres", "cm"),
+    0.001: ("millimetres", "mm"),
+    0.0254: ("inches", "in"),
+}
+LENGTHS = {name.lower(): length for length, names in _NAMES.items() for name in names}
+
+
+def parse_units(text: str) -> Units:
+    """Reads one unit for all axes, or `plan,height`."""
+    names = [name.strip() for name in text.lower().split(",")]
+    if len(names) > 2 or any(name not in LENGTHS for name in names):
+        choices = ", ".join(names[1] for names in _NAMES.values())
+        raise TfSegError(f"--units {text} is not known. Give one of {choices}, or two for plan and height, as in ft,m.")
+    return LENGTHS[names[0]], LENGTHS[names[0]], LENGTHS[names[-1]]
+
+
+def describe_units(units: Units) -> str:
+    """Such as `feet`, or `metres in plan and feet in height`."""
+    plan, height = _name(units[0]), _name(units[2])
+    return plan if plan == height else f"{plan} in plan and {height} in height"
+
+
+def _name(length: float) -> str:
+    known = (names[0] for value, names in _NAMES.items() if math.isclose(value, length, rel_tol=1e-7))
+    return next(known, f"units of {length:g} m")
+
+
+def in_degrees(source: object) -> TfSegError:
+    """The refusal of longitudes and latitudes."""
+    return TfSegError(
+        f"{source} has its coordinates in degrees. Reproject it to a CRS in metres or feet, such as its UTM zone, "
+        "with `pdal translate` or `las2las`."
+    )
