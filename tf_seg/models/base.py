@@ -56,6 +56,10 @@ class SegmentationModel(keras.Model):
         super().__init_subclass__(**kwargs)
         keras.saving.register_keras_serializable(package=cls.__module__.partition(".")[0])(cls)
 
+    def __dir__(self) -> list[str]:
+        # Keras loads weights by walking every attribute, and would follow `segmenter` round in a circle.
+        return [name for name in super().__dir__() if name != "segmenter"]
+
     def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:
         """All that the network needs and that depends on `[batch, n, 3]` coordinates alone, themselves under "xyz".
 
