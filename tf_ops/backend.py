@@ -1,0 +1,39 @@
+"""Chooses between the compiled ops and their stock-TensorFlow definitions."""
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tf_ops.build import library_path
+
+_portable = contextvars.ContextVar("portable", default=False)
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """Makes this thread's calls use stock TensorFlow ops alone.
+
+    A `tf.function` keeps the ops that it was traced with, so make a new one inside the block.
+    """
+    token = _portable.set(True)
+    try:
+        yield
+    finally:
+        _portable.reset(token)
+
+
+@tf.autograph.experimental.do_not_convert
+def implementation(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """The compiled op that has the name and arguments of `stock`, or else `stock` itself."""
+    library = None if _portable.get() else _library()
+    return stock if library is None else getattr(library, f"tf_seg_{stock.__name__}")
+
+
+@functools.cache
+def _library() -> Any:
+    path = library_path()
+    return None if path is None else tf.load_op_library(str(path))

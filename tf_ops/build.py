@@ -1,0 +1,100 @@
+"""Compiles the C++ ops against the installed TensorFlow, once for each user, version and CPU."""
+
+import functools
+import hashlib
+import logging
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import filelock
+import platformdirs
+import tensorflow as tf
+
+SOURCES = Path(__file__).parent / "cc"
+X86_FLAGS = {
+    "native": ["-march=native"],
+    "avx512": ["-march=skylake-avx512", "-maes"],
+    "avx2": ["-march=haswell", "-maes"],
+    "baseline": [],
+}
+# Fused multiply-adds would change the last bit of a distance, and with it the order of near ties.
+COMMON_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapping-math", "-DNDEBUG", "-w"]
+
+
+@functools.cache
+def library_path() -> Path | None:
+    """The compiled ops, built now if need be. None, after a warning, where they cannot be built."""
+    try:
+        return _cached_library()
+    except (OSError, subprocess.CalledProcessError) as error:
+        logging.getLogger(__name__).warning(
+            "The C++ ops could not be built (%s), so slower stock TensorFlow ops will run. "
+            "Install g++ or clang++, or name a compiler in CXX.",
+            _cause(error),
+        )
+        return None
+
+
+def _cause(error: Exception) -> str:
+    lines = (getattr(error, "stderr", None) or str(error)).splitlines()
+    return next((line for line in lines if "error" in line), lines[0])
+
+
+def _cached_library() -> Path:
+    folder = Path(os.environ.get("TF_SEG_CACHE") or platformdirs.user_cache_dir("tf-seg")).absolute() / "ops"
+    library = folder / f"tf_ops-{tf.__version__}-{_fingerprint()}.so"
+    if not library.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(library.with_suffix(".lock")):
+            if not library.exists():
+                print("Compiling the point-cloud ops for this machine (first use only)...", file=sys.stderr)
+                _build(library)
+    return library
+
+
+def _fingerprint() -> str:
+    """Hashes the sources, this recipe, and the predefined macros, which name the compiler and the CPU's features."""
+    macros = _run_compiler(*_cpu_flags(), "-dM", "-E", "-x", "c++", os.devnull)
+    digest = hashlib.sha256(repr([sorted(macros.splitlines()), tf.version.COMPILER_VERSION]).encode())
+    for path in [Path(__file__), *sorted(SOURCES.iterdir())]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _cpu_flags() -> list[str]:
+    name = os.environ.get("TF_SEG_SIMD") or "native"
+    if name not in X86_FLAGS:
+        raise ValueError(f"TF_SEG_SIMD is {name!r}, but must be one of {', '.join(X86_FLAGS)}")
+    # Every 64-bit Arm has NEON. SVE's vectors have no fixed size, so they could not be members of a class.
+    return X86_FLAGS[name] if platform.machine() == "x86_64" else []
+
+
+def _build(library: Path) -> None:
+    # ops.cc takes as long as the rest together, so it starts first. It is linked last, so that the linker keeps the
+    # optimised copy of any template that it shares with the others.
+    sources = sorted(SOURCES.glob("*.cc"), key=lambda source: source.name != "ops.cc")
+    with tempfile.TemporaryDirectory(dir=library.parent) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(lambda source: _compile(source, Path(scratch)), sources))
+        linked = Path(scratch) / library.name
+        _run_compiler("-shared", *reversed(objects), "-o", linked, *tf.sysconfig.get_link_flags())
+        linked.replace(library)
+
+
+def _compile(source: Path, folder: Path) -> Path:
+    highway = Path(tf.sysconfig.get_include()) / "external" / "highway"
+    # The glue does no arithmetic, and optimising TensorFlow's headers would only lengthen the build.
+    flags = ["-O0"] if source.name == "ops.cc" else ["-O3", f"-I{highway}", *_cpu_flags()]
+    output = folder / f"{source.stem}.o"
+    _run_compiler(*COMMON_FLAGS, *flags, *tf.sysconfig.get_compile_flags(), "-c", source, "-o", output)
+    return output
+
+
+def _run_compiler(*arguments: str | Path) -> str:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    return subprocess.run([*compiler, *arguments], check=True, capture_output=True, text=True).stdout

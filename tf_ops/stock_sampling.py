@@ -1,0 +1,8 @@
+def farthest_point_sample(*arguments):
+    raise NotImplementedError
+
+
+def grid_subsample(*arguments):
+    raise NotImplementedError
+
+
