@@ -1,6 +1,7 @@
 """The papers' blocks as Keras layers."""
 
 from tf_seg.layers.batch_norm import BatchNorm
+from tf_seg.layers.feature_propagation import AdditiveAttention, FeaturePropagation
 from tf_seg.layers.gather import gather_points
 from tf_seg.layers.global_attention import (
     GroupAttention,
@@ -8,16 +9,21 @@ from tf_seg.layers.global_attention import (
     PointIndependentAttention,
     RandomCrossAttention,
 )
+from tf_seg.layers.gumbel_softmax import GumbelSoftmax
 from tf_seg.layers.local_aggregation import AttentivePooling, DilatedResidualBlock, LocalSpatialEncoding
 from tf_seg.layers.sampling import NearestUpsampling, RandomSampling
+from tf_seg.layers.set_abstraction import SetAbstraction
 from tf_seg.layers.trunk import RandLATrunk, SegmentationHead
 from tf_seg.layers.unit import Unit
 
 __all__ = [
+    "AdditiveAttention",
     "AttentivePooling",
     "BatchNorm",
     "DilatedResidualBlock",
+    "FeaturePropagation",
     "GroupAttention",
+    "GumbelSoftmax",
     "LocalSpatialEncoding",
     "NearestUpsampling",
     "PointAdaptiveAggregation",
@@ -26,6 +32,7 @@ __all__ = [
     "RandomCrossAttention",
     "RandomSampling",
     "SegmentationHead",
+    "SetAbstraction",
     "Unit",
     "gather_points",
 ]

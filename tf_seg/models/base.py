@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import tensorflow as tf
@@ -11,6 +11,9 @@ import tensorflow as tf
 from tf_seg.errors import TfSegError
 from tf_seg.models.losses import SegmentationLoss
 from tf_seg.models.step import Accumulator, Descent, average_over_replicas, sum_over_replicas
+
+if TYPE_CHECKING:
+    from tf_seg.models.balls import BallPyramid
 
 Tensors = dict[str, tf.Tensor]
 
@@ -36,6 +39,8 @@ class SegmentationModel(keras.Model):
     """
 
     cycle = staticmethod(cycle)
+    # The ball groups in this model's geometry, if it has any. An adversary then shares them.
+    balls: "BallPyramid | None" = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "SegmentationModel":
         # keras.Model, unlike a layer, forgets its arguments. Remembering them lets one get_config serve all.

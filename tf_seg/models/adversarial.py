@@ -1,0 +1,175 @@
+"""AttAN's adversarial training, for any segmenter."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_seg.errors import TfSegError
+from tf_seg.layers import GumbelSoftmax
+from tf_seg.models.adversary import Adversary
+from tf_seg.models.balls import BallPyramid
+from tf_seg.models.base import SegmentationModel, Tensors
+from tf_seg.models.step import Descent
+
+ADVERSARIAL_LOGS = ("adversarial_loss", "adversary_loss", "real_score", "fake_score")
+
+
+class Phase(IntEnum):
+    """What an epoch of Algorithm 1 trains."""
+
+    PRETRAINING = 0
+    BOTH = 1
+    SEGMENTER = 2
+
+
+class AdversarialModel(SegmentationModel):
+    """Trains a segmenter against an adversary that tells its labels from true ones (AttAN, Algorithm 1).
+
+    Calling the model runs the segmenter alone. Beside `accuracy`, a step logs `loss` (Eq. 6), `adversarial_loss` (its
+    second term, unweighted), `adversary_loss` (Eq. 7), `real_score` and `fake_score`; the last four are 0 in
+    pre-training.
+
+    Args:
+        label_noise: The standard deviation of the Gaussian noise on both one-hot encodings.
+        pretrain_epochs: How many epochs train on the supervised loss alone.
+        adversarial_weight: The factor of the second term of Eq. 6.
+        temperature: That of the Gumbel-Softmax.
+        adversary_width: The width of the adversary's first unit. Its other widths are multiples of it.
+        centers, radii, group_points: The adversary's pyramid, as for `PointNet2`, where the segmenter has no `balls`.
+    """
+
+    def __init__(
+        self,
+        segmenter: SegmentationModel,
+        label_noise: float = 0.1,
+        pretrain_epochs: int = 10,
+        adversarial_weight: float = 1.0,
+        temperature: float = 1.0,
+        adversary_width: int = 16,
+        centers: Sequence[int] = (1024, 256, 64, 16),
+        radii: Sequence[float] = (0.2, 0.4, 0.8, 1.6),
+        group_points: int = 32,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(segmenter.num_classes, segmenter.num_features, **{"dtype": segmenter.dtype_policy, **kwargs})
+        if temperature <= 0 or label_noise < 0:
+            raise TfSegError(
+                f"temperature is {temperature} and label_noise is {label_noise}. "
+                "Make the first above 0, and the second at least 0."
+            )
+        self.network = segmenter
+        self.label_noise = label_noise
+        self.pretrain_epochs = pretrain_epochs
+        self.adversarial_weight = adversarial_weight
+        balls = segmenter.balls or BallPyramid(centers, radii, group_points)
+        self.adversary = Adversary(balls, adversary_width, dtype=self.dtype_policy, name="adversary")
+        self.gumbel = GumbelSoftmax(temperature, name="gumbel")
+        self.seeds = keras.random.SeedGenerator()
+        # TensorFlow keeps int32 variables off the GPU, where XLA could not read them.
+        self.phase = self.add_weight((), "zeros", dtype="int64", trainable=False, name="phase")
+        self.begin_epoch(0)
+
+    @property
+    def segmenter(self) -> SegmentationModel:
+        return self.network
+
+    @property
+    def trainable_variables(self) -> list[keras.Variable]:
+        """The segmenter's: Keras pairs this list with `optimizer`, as when it swaps the averaged weights in."""
+        return self.network.trainable_variables
+
+    trainable_weights = trainable_variables
+
+    @property
+    def state_variables(self) -> list[keras.Variable]:
+        return [*super().state_variables, *(self.adversary_optimizer.variables if self.compiled else [])]
+
+    def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:
+        xyz = tf.convert_to_tensor(xyz, tf.float32)
+        own = {} if self.network.balls else self.adversary.balls.geometry(xyz, size, upsample=False)
+        return {**self.network.geometry(xyz, size), **own}
+
+    def call(self, inputs: Tensors, training: bool = False) -> tf.Tensor:
+        return self.network(inputs, training=training)
+
+    def attention(self, inputs: Tensors) -> Tensors:
+        return self.network.attention(inputs)
+
+    def callbacks(self) -> list[keras.callbacks.Callback]:
+        schedule = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: self.begin_epoch(epoch))
+        return [schedule, *self.network.callbacks()]
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Sets the phase. Epochs count from 0, and Algorithm 1's own count starts when pre-training ends."""
+        index = epoch - self.pretrain_epochs
+        self.phase.assign(int(Phase.PRETRAINING if index < 0 else Phase.SEGMENTER if index % 2 else Phase.BOTH))
+
+    def build(self, input_shape: Any = None) -> None:
+        if not self.network.built:
+            self.network.build()
+        inputs = self.symbolic_inputs()
+        encoding = keras.KerasTensor((*inputs["features"].shape[:2], self.num_classes))
+        self.adversary.compute_output_spec(inputs, encoding)
+        self.adversary.built = self.gumbel.built = True
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As for any model. The adversary gets an optimiser of its own, with the same configuration."""
+        super().compile(*args, **kwargs)
+        self.adversary_optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
+        self._adversary_descent = Descent(
+            self.adversary_optimizer, self.adversary.trainable_variables, self.jit_compile
+        )
+
+    def encode(self, one_hot: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        """What the adversary sees of a labelling: noise is added, and points that the truth ignores are blank."""
+        if self.label_noise:
+            one_hot += keras.random.normal(tf.shape(one_hot), stddev=self.label_noise, seed=self.seeds)
+        return tf.where(labels[..., None] >= 0, one_hot, 0.0)
+
+    def _gradients_and_logs(self, inputs: Tensors, labels: tf.Tensor, labelled: tf.Tensor) -> tuple[Any, Tensors]:
+        with tf.GradientTape() as tape:
+            logits = self(inputs, training=True)
+            logs = self._supervised_logs(labels, logits, labelled)
+        # Only the contest branches, so that the segmenter is traced and compiled once for all phases.
+        push, adversary_gradients, contest_logs = tf.cond(
+            self.phase.value == Phase.PRETRAINING.value,
+            lambda: self._no_contest(logits),
+            lambda: self._contest(inputs, labels, logits),
+        )
+        with tape:
+            # By the chain rule, this has the gradient of Eq. 6.
+            surrogate = logs["loss"] + self.adversarial_weight * tf.reduce_sum(push * logits)
+        logs["loss"] += self.adversarial_weight * contest_logs["adversarial_loss"]
+        return (self._descent.gradients(tape, surrogate), adversary_gradients), {**logs, **contest_logs}
+
+    def _contest(self, inputs: Tensors, labels: tf.Tensor, logits: tf.Tensor) -> tuple[Any, ...]:
+        """The adversarial term's gradient at the logits, the gradients of Eq. 7, and the logs."""
+
+        def mean(values: tf.Tensor) -> tf.Tensor:
+            return self._batch_share() * tf.reduce_mean(values)
+
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(logits)
+            real = self.adversary(inputs, self.encode(tf.one_hot(labels, self.num_classes), labels))
+            fake = self.adversary(inputs, self.encode(self.gumbel(logits), labels))
+            adversarial_loss = mean(tf.square(fake - 1))
+            adversary_loss = mean(tf.square(fake)) + mean(tf.square(real - 1))
+        scale = self._descent.loss_scale()
+        push = tape.gradient(adversarial_loss, logits, output_gradients=scale) / scale
+        logs = dict(zip(ADVERSARIAL_LOGS, (adversarial_loss, adversary_loss, mean(real), mean(fake)), strict=True))
+        return push, self._adversary_descent.gradients(tape, adversary_loss), logs
+
+    def _no_contest(self, logits: tf.Tensor) -> tuple[Any, ...]:
+        gradients = [tf.zeros(variable.shape) for variable in self._adversary_descent.variables]
+        return tf.zeros_like(logits), gradients, dict.fromkeys(ADVERSARIAL_LOGS, tf.zeros(()))
+
+    def _apply_gradients(self, gradients: Any) -> None:
+        self._adversary_descent.apply_if(lambda: self.phase.value == Phase.BOTH.value, gradients[1])
+        self._descent.apply(gradients[0])
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "AdversarialModel":
+        return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
