@@ -82,7 +82,9 @@ def three_interpolate(features: TensorLike, indices: TensorLike, weights: Tensor
     features = _tensor(features, None, [None, None, None], "features")
     indices = _tensor(indices, None, [None, None, 3], "indices")
     weights = tf.cast(_tensor(weights, None, indices.shape, "weights"), features.dtype)
-    first, second, third = (tf.gather(features, indices[..., i], batch_dims=1) * weights[..., i, None] for i in range(3))
+    first, second, third = (
+        tf.gather(features, indices[..., i], batch_dims=1) * weights[..., i, None] for i in range(3)
+    )
     return first + second + third
 
 
@@ -110,7 +112,7 @@ def _tensor(value: TensorLike, dtype: tf.DType | None, shape: Any, name: str) ->
     tensor = tf.convert_to_tensor(value, dtype)
     if not tensor.shape.is_compatible_with(shape):
         raise ValueError(f"{name} must have shape {list(shape)}, but has shape {tensor.shape}")
-    return tensor if tf.executing_eagerly() else tf.ensure_shape(tensor, shape)
+    return tensor if tensor.shape.is_subtype_of(tf.TensorShape(shape)) else tf.ensure_shape(tensor, shape)
 
 
 def _cloud(value: TensorLike, name: str) -> tf.Tensor:
