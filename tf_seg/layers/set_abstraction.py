@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_seg.layers.gather import gather_points
-from tf_seg.layers.shapes import Shape
+from tf_seg.layers.gather import as_rows, gather_points
+from tf_seg.layers.shapes import Shape, dimensions
 from tf_seg.layers.unit import Unit
 
 
@@ -95,4 +95,17 @@ class SetAbstraction(keras.layers.Layer):
 
 
 def _finish_and_pool(unit: Unit, projected: tf.Tensor, training: bool) -> tf.Tensor:
-    return tf.reduce_max(unit.finish(projected, training), axis=2)
+    """The maximum of `unit.finish(projected)` over axis 2. All of `finish` is monotonic, so the pooling comes first."""
+    norm = unit.norm
+    if not (norm and norm.uses_batch(training)):
+        return unit.finish(tf.reduce_max(projected, axis=2), training)
+    values = tf.cast(projected, tf.float32)
+    rows = as_rows(values)
+    mean = tf.reduce_mean(rows, axis=0)
+    variance = tf.reduce_mean(tf.square(rows - tf.stop_gradient(mean)), axis=0)
+    norm.update(mean + unit.bias, variance, dimensions(rows)[0])
+    sign = tf.where(norm.gamma < 0, -1.0, 1.0)
+    extreme = sign * tf.reduce_max(sign * values, axis=2)
+    outputs = (extreme - mean) * (norm.gamma * tf.math.rsqrt(variance + norm.epsilon)) + norm.beta
+    # Subtracting the mean cancels the bias, whose gradient is therefore zero.
+    return unit.activate(tf.cast(outputs + 0 * unit.bias, unit.compute_dtype))

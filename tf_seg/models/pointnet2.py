@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tf_ops
 from tf_seg.layers import AdditiveAttention, FeaturePropagation, SetAbstraction
+from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.set_abstraction import unit_chain
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors, cycle
@@ -67,7 +68,7 @@ class PointNet2(SegmentationModel):
             for level in (skips if skip_attention else ())
         }
         (self.head,) = unit_chain([4 * width], "head", **shared)
-        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy)
+        self.dropout = PointDropout(dropout, dtype=self.dtype_policy, name="dropout")
         self.logits = keras.layers.Dense(num_classes, dtype="float32", name="logits")
 
     def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_seg.errors import TfSegError
+from tf_seg.models.adam import apply_adam, is_plain_adam
 
 
 def sum_over_replicas(values: Any) -> Any:
@@ -90,14 +91,12 @@ class Descent:
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
         """Takes one step along the sum of the replicas' gradients."""
-        if not tf.distribute.has_strategy():
+        if is_plain_adam(self.optimizer, self.variables):
+            apply_adam(self.optimizer, sum_over_replicas(gradients), self.variables)
+        elif tf.distribute.has_strategy():
+            self._apply(self._share_overflow(gradients))
+        else:
             self._apply_alone(gradients)
-            return
-        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
-            # Keras looks for overflow before it sums the replicas, so one that overflows has to tell the others.
-            overflows = sum_over_replicas(tf.cast(~self.optimizer.check_finite(gradients), tf.float32))
-            gradients = [tf.where(overflows > 0, float("nan"), gradients[0]), *gradients[1:]]
-        self._apply(gradients)
 
     def apply_if(self, condition: Callable[[], tf.Tensor], gradients: list[tf.Tensor]) -> None:
         """Takes a step, or leaves the variables and the optimiser as they are. Replicas must agree on which."""
@@ -113,3 +112,10 @@ class Descent:
 
     def _apply(self, gradients: list[tf.Tensor]) -> None:
         self.optimizer.apply(gradients, self.variables)
+
+    def _share_overflow(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        # Keras looks for overflow before it sums the replicas, so one that overflows has to tell the others.
+        if not isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            return gradients
+        overflows = sum_over_replicas(tf.cast(~self.optimizer.check_finite(gradients), tf.float32))
+        return [tf.where(overflows > 0, float("nan"), gradients[0]), *gradients[1:]]
