@@ -2,11 +2,14 @@
 
 import glob
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tf_seg.errors import TfSegError
+from tf_seg.io.arrays import KittiReader, NumpyReader
 from tf_seg.io.cloud import Cloud, color_peak
+from tf_seg.io.e57 import E57Reader
+from tf_seg.io.pcd import PcdReader
 from tf_seg.io.ply import PlyReader
 from tf_seg.io.reader import Reader, ReadOptions
 from tf_seg.io.text import TextReader, read_head
@@ -14,9 +17,24 @@ from tf_seg.io.text import TextReader, read_head
 logger = logging.getLogger(__name__)
 
 TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc", ".xyzrgb", ".xyzn")
-READERS: dict[str, type[Reader]] = {
+
+
+def _open_las(path: Path, options: ReadOptions) -> Reader:
+    from tf_seg.io.las import LasReader  # Only LAS should pay for importing laspy.
+
+    return LasReader(path, options)
+
+
+READERS: dict[str, Callable[[Path, ReadOptions], Reader]] = {
+    ".las": _open_las,
+    ".laz": _open_las,
     ".ply": PlyReader,
     **dict.fromkeys(TEXT_SUFFIXES, TextReader),
+    ".npy": NumpyReader,
+    ".npz": NumpyReader,
+    ".bin": KittiReader,
+    ".pcd": PcdReader,
+    ".e57": E57Reader,
 }
 _NOTES = ("readme", "license", "licence", "copying", "changelog")
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_
 from tf_seg.io.units import METRES, Units, in_degrees, parse_units
 
 CHUNK_SIZE = 1_000_000
-WHOLE_FILE_LIMIT = 100_000_000
 
 Table = dict[str, np.ndarray]
 
@@ -36,6 +36,11 @@ class ReadOptions:
 def damaged(path: Path, finding: str) -> TfSegError:
     """The refusal of a file that is not what it claims to be."""
     return TfSegError(f"{path} is truncated or corrupt: {finding}. Copy or export it again.")
+
+
+def missing_extra(path: Path, extra: str) -> TfSegError:
+    """The refusal of a format whose library is not installed."""
+    return TfSegError(f"{path} needs an optional package. Install it with: pip install 'tf-seg[{extra}]'")
 
 
 def integer_range(dtype: np.dtype) -> tuple[int, int]:
@@ -179,13 +184,6 @@ class Reader(ABC):
             )
         return names or None
 
-    def _check_whole_file_limit(self, count: int) -> None:
-        if count > WHOLE_FILE_LIMIT:
-            raise TfSegError(
-                f"{self.path} claims {count:,} points, and the limit for its format is {WHOLE_FILE_LIMIT:,}. "
-                "Convert it to LAZ or PLY, which have no limit."
-            )
-
 
 def _regroup(pieces: Iterable[Sequence[np.ndarray]], size: int) -> Iterator[list[np.ndarray]]:
     """Cuts and joins pieces of columns so that all but the last have `size` rows."""
@@ -222,3 +220,9 @@ def check_room(path: Path, count: int, record_size: int, available: int) -> None
     if count * record_size > available:
         room = max(available, 0) // record_size
         raise damaged(path, f"its header promises {count:,} points, and it has room for {room:,}")
+
+
+def copy_bytes(path: Path, start: int, stop: int, destination: BinaryIO) -> None:
+    """Appends a range of a file's bytes to an open file."""
+    for block in read_records(path, start, np.dtype(np.uint8), stop - start, 1 << 24):
+        destination.write(block.data)

@@ -1,0 +1,88 @@
+"""Reads LAS, LAZ and COPC."""
+
+from collections.abc import Iterator
+
+import laspy
+import numpy as np
+
+from tf_seg.io.columns import AXES
+from tf_seg.io.crs import Reference, read_reference
+from tf_seg.io.las_extras import Extra, read_extras
+from tf_seg.io.las_layout import EXTRA_BYTES, Layout
+from tf_seg.io.reader import Reader
+from tf_seg.io.units import METRES, describe_units, in_degrees
+
+_WKT = (b"LASF_Projection", 2112)
+_GEO_KEYS = (b"LASF_Projection", 34735)
+
+
+class LasReader(Reader):
+    """Reads every dimension, the extra ones of all extra-bytes records included."""
+
+    is_las = True
+
+    def _open(self) -> list[tuple[str, np.dtype]]:
+        layout = self.layout = Layout(self.path)
+        self.count = layout.count
+        self.bounds = layout.header["bounds"].T[::-1].copy() if layout.count else None
+        point_format = laspy.PointFormat(layout.point_format)
+        self.standard_names = list(point_format.dimension_names)[3:]
+        descriptors = b"".join(map(layout.read, layout.find(EXTRA_BYTES)))
+        self.extras, self.descriptors = read_extras(descriptors, point_format.size, layout.point_size)
+        self._settle_units(read_reference(layout.payload(_WKT), layout.payload(_GEO_KEYS)))
+        names = [*AXES, *self.standard_names, *(extra.name for extra in self.extras)]
+        columns = self._columns(np.zeros((1, layout.point_size), np.uint8))
+        return [(name, column.dtype) for name, column in zip(names, columns, strict=True)]
+
+    def _settle_units(self, reference: Reference) -> None:
+        self.crs = reference.name
+        if self._is_in_degrees(reference):
+            raise in_degrees(self.path)
+        plan = reference.plan or 1.0
+        self.units = (plan, plan, reference.height or plan)
+        if reference.is_geographic:
+            self.units_note = "the CRS is in degrees but the coordinates are not, so metres are assumed"
+        elif reference.plan is None:
+            self.units_note = f"no readable CRS states the unit, so {describe_units(self.units)} are assumed"
+        else:
+            self.units_note = None if self.units == METRES else f"the CRS says {describe_units(self.units)}"
+        self.units_note = self.units_note and f"{self.units_note}; --units sets another"
+
+    def _is_in_degrees(self, reference: Reference) -> bool:
+        """A CRS can be wrong or absent, so the coordinates have a say, and --units overrules one witness alone."""
+        if self.bounds is None or (np.abs(self.bounds[:, :2]) > (360, 90)).any():
+            return False
+        extent = self.bounds[1] - self.bounds[0]
+        looks_so = self.layout.header["scales"][0] < 2e-6 and extent[2] > 50 * extent[:2].max() > 0
+        witnesses = int(reference.is_geographic) + int(looks_so)
+        return witnesses > (1 if self.options.units else 0)
+
+    def standard(self, rows: np.ndarray) -> laspy.PackedPointRecord:
+        """A view of the standard dimensions in `[points, point_size]` bytes."""
+        point_format = laspy.PointFormat(self.layout.point_format)
+        return laspy.PackedPointRecord(rows[:, : point_format.size].view(point_format.dtype())[:, 0], point_format)
+
+    def extra(self, name: str) -> Extra | None:
+        """The extra dimension that has a canonical name."""
+        index = list(self.dtypes).index(name) - len(AXES) - len(self.standard_names)
+        return self.extras[index] if index >= 0 else None
+
+    def code_range(self, name: str) -> tuple[int, int]:
+        if extra := self.extra(name):
+            return (0, -1) if extra.is_scaled else super().code_range(name)
+        dimension = laspy.PointFormat(self.layout.point_format).dimension_by_name(self.stored_names[name])
+        return (0, int(dimension.max)) if dimension.kind == laspy.DimensionKind.BitField else super().code_range(name)
+
+    def _columns(self, rows: np.ndarray) -> list[np.ndarray]:
+        points, header = self.standard(rows), self.layout.header
+        return [
+            *(
+                points[axis] * scale + offset
+                for axis, scale, offset in zip("XYZ", header["scales"], header["offsets"], strict=True)
+            ),
+            *(np.asarray(points[name]) for name in self.standard_names),
+            *(extra.values(rows) for extra in self.extras),
+        ]
+
+    def _read(self, size: int) -> Iterator[list[np.ndarray]]:
+        return map(self._columns, self.layout.points(size))

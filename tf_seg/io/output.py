@@ -1,0 +1,128 @@
+"""A source file with some columns replaced or added: what every writer is given."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from tf_seg.errors import TfSegError
+from tf_seg.io.columns import AXES
+from tf_seg.io.reader import Reader, Table, integer_range
+
+MOST_DECIMALS = 9
+
+
+@dataclass(frozen=True)
+class Span:
+    """The values of a column: the least and greatest, and the decimal places that they need, up to `MOST_DECIMALS`.
+
+    Decimals are counted for coordinates; for other columns they are 0 or the most. One NaN makes both ends NaN.
+    """
+
+    low: float = 0
+    high: float = 0
+    decimals: int = 0
+
+    def fits(self, low: int, high: int) -> bool:
+        """Whether all the values are whole numbers within the limits."""
+        return self.decimals == 0 and low <= self.low and self.high <= high
+
+    def narrowest(self, *types: str) -> np.dtype | None:
+        """The first of the types that holds all the values as whole numbers."""
+        return next((dtype for dtype in map(np.dtype, types) if self.fits(*integer_range(dtype))), None)
+
+
+@lru_cache(maxsize=1)
+def _measure(reader: Reader) -> dict[str, Span]:
+    """One pass over the source, which the check and the writing of a conversion share."""
+    spans: dict[str, Span] = {}
+    for table in reader.tables():
+        for name, values in table.items():
+            if values.dtype.kind in "biuf":
+                known = spans.get(name, Span(values[0].item(), values[0].item()))
+                ends = np.array([known.low, known.high, values.min(), values.max()], values.dtype)
+                places = range(known.decimals, MOST_DECIMALS if name in AXES else 1)
+                spans[name] = Span(ends.min().item(), ends.max().item(), _decimals(values, places))
+    return spans
+
+
+def _decimals(values: np.ndarray, places: range) -> int:
+    if values.dtype.kind != "f":
+        return 0
+    wide = values.astype(np.float64, copy=False)
+    return next((count for count in places if (wide.round(count).astype(values.dtype) == values).all()), MOST_DECIMALS)
+
+
+@dataclass(frozen=True)
+class Output:
+    """What is to be written.
+
+    Attributes:
+        label: the column that takes the labels: one of the reader's canonical names, or a new name.
+        codes: the span of the labels.
+        added: the type of each new column, under its name as it will be written.
+        values: the whole of each replaced or added column. It is empty while an output is only being checked.
+    """
+
+    reader: Reader
+    destination: Path
+    label: str | None
+    codes: Span
+    added: Mapping[str, np.dtype]
+    values: Mapping[str, np.ndarray]
+
+    @property
+    def dtypes(self) -> dict[str, np.dtype]:
+        """The type of every column. The label column widens where the codes need it."""
+        dtypes = {**self.reader.dtypes, **self.added}
+        if self.label and not self.codes.fits(*integer_range(dtypes[self.label])):
+            dtypes[self.label] = np.dtype(np.int64)
+        return dtypes
+
+    def span(self, name: str) -> Span:
+        """The span of a column of the source, or of the labels."""
+        return self.codes if name == self.label else _measure(self.reader).get(name, Span())
+
+    def changes(self, start: int, count: int) -> Table:
+        """The replaced and added columns of `count` points from `start`."""
+        if any(len(values) < start + count for values in self.values.values()):
+            self.check_count(sum(len(table["x"]) for table in self.reader.tables()))
+        return {name: np.asarray(values[start : start + count]) for name, values in self.values.items()}
+
+    def check_count(self, count: int) -> None:
+        """Refuses values that are not one for each of the source's `count` points."""
+        for name, values in self.values.items():
+            if len(values) != count:
+                raise TfSegError(
+                    f"{self.reader.path} has {count:,} points, but {len(values):,} values were given for {name}. "
+                    "Give one for each point."
+                )
+
+    def tables(self) -> Iterator[Table]:
+        """Yields every column, a run of points at a time."""
+        start = 0
+        for table in self.reader.tables():
+            yield table | self.changes(start, len(table["x"]))
+            start += len(table["x"])
+        self.check_count(start)
+
+    @property
+    def count(self) -> int:
+        """The number of points. Writing fails if the source turns out to hold another."""
+        return next(map(len, self.values.values()), self.reader.count or 0)
+
+    def refuse(self, finding: str, way_out: str) -> TfSegError:
+        """The refusal of this output."""
+        return TfSegError(f"{self.destination} cannot be written from {self.reader.path}: {finding}. {way_out}.")
+
+    def check_codes(self, low: int, high: int) -> None:
+        """Refuses labels outside the range of the field that is to store them."""
+        if not self.codes.fits(low, high):
+            code = self.codes.high if self.codes.high > high else self.codes.low
+            holds = f"holds {low} to {high}" if low <= high else "is scaled"
+            raise self.refuse(
+                f"the class code {code} does not fit the field {self.label}, which {holds}",
+                "Write the labels to a new field with --field",
+            )
