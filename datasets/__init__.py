@@ -1,0 +1,1 @@
+"""The benchmarks, one module each. Installed as `tf_seg_datasets`."""

@@ -1,10 +1,9 @@
-import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+import tf_seg
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -18,3 +17,25 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the reference vectors and real data (../shared) are absent")
     return SHARED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Prepared clouds stay out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TF_SEG_DATA_CACHE", str(tmp_path_factory.mktemp("clouds")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Settings for a RandLA-Net or GA-Net that trains in seconds."""
+    network = {"widths": [8], "ratios": [4], "neighbors": 8, "xla": False}
+    return network | {"num_points": 512, "batch_size": 2, "epochs": 1, "steps_per_epoch": 2, "refresh_steps": 0}
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory, tiny, private_cache):
+    """A small RandLA-Net that has learned the synthetic rooms passably, from colour. Treat it as read-only."""
+    longer = {"rooms": 3, "grid_size": 0.12, "num_points": 1024, "epochs": 2, "steps_per_epoch": 75}
+    return tf_seg.train(tmp_path_factory.mktemp("demo") / "run", dataset="demo", model="randlanet", **tiny | longer)

@@ -1,0 +1,39 @@
+"""Semantic segmentation of 3D point clouds. TensorFlow loads only when a name that needs it is first used."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# TensorFlow announces oneDNN whatever the log level. The networks run under XLA, which does not use this switch.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+
+if TYPE_CHECKING:
+    from tf_seg.errors import TfSegError as TfSegError
+    from tf_seg.evaluation.protocol import evaluate as evaluate
+    from tf_seg.inference.segmenter import Segmenter as Segmenter
+    from tf_seg.inference.segmenter import load as load
+    from tf_seg.io import Cloud as Cloud
+    from tf_seg.io import read_cloud as read_cloud
+    from tf_seg.models import build_model as build_model
+    from tf_seg.models.tf1_import import import_checkpoint as import_checkpoint
+    from tf_seg.training.job import train as train
+
+_MODULES = {
+    "Cloud": "io",
+    "Segmenter": "inference.segmenter",
+    "TfSegError": "errors",
+    "build_model": "models",
+    "evaluate": "evaluation.protocol",
+    "import_checkpoint": "models.tf1_import",
+    "load": "inference.segmenter",
+    "read_cloud": "io",
+    "train": "training.job",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tf_seg' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tf_seg.{_MODULES[name]}"), name)

@@ -1,0 +1,58 @@
+"""The `tf-seg` command. Each module is one command, and imports what it needs only when it runs."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from tf_seg.cli.evaluate import evaluate
+from tf_seg.cli.import_checkpoint import import_checkpoint
+from tf_seg.cli.train import train
+from tf_seg.errors import TfSegError
+
+app = typer.Typer(
+    help="Semantic segmentation of 3D point clouds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    train,
+    evaluate,
+    import_checkpoint,
+):
+    app.command()(command)
+
+
+class _Warnings(logging.Handler):
+    """Prints to the standard error of the moment, which a progress bar redirects."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"{record.levelname.lower()}: {record.getMessage()}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command. A refusal is one line, with exit status 1."""
+    for package in ("tf_seg", "tf_seg_datasets", "tf_ops"):
+        logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that partial files are removed
+    try:
+        app(_repeat_list_options(sys.argv[1:] if arguments is None else arguments), prog_name="tf-seg")
+    except TfSegError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}.")
+
+
+def _repeat_list_options(arguments: Sequence[str]) -> list[str]:
+    """`--train a b` becomes `--train a --train b`, since that is what a shell makes of `--train *.laz`."""
+    repeated: list[str] = []
+    for argument in arguments:
+        if not argument.startswith("-") and repeated[-2:-1] in (["--train"], ["--val"], ["--set"]):
+            repeated.append(repeated[-2])
+        repeated.append(argument)
+    return repeated

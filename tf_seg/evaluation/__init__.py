@@ -1,0 +1,1 @@
+"""Scores, benchmark protocols and the HTML report."""

@@ -1,0 +1,1 @@
+"""Labelling: crop plans, voting, whole files, and export."""

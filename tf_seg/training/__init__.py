@@ -1,0 +1,1 @@
+"""The trainer, its records, and tuning."""

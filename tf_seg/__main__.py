@@ -1,0 +1,5 @@
+"""`python -m tf_seg` is the `tf-seg` command."""
+
+from tf_seg.cli import main
+
+main()

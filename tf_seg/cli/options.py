@@ -1,0 +1,31 @@
+"""Options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
+DatasetName = Annotated[str | None, Option(help="s3dis, semantic3d, scannet, semantickitti, demo, or a plug-in.")]
+DataRoot = Annotated[Path | None, Option(help="The folder of the dataset's raw download.")]
+TrainFiles = Annotated[list[str] | None, Option("--train", help="Your labelled files, folders or patterns.")]
+ValFiles = Annotated[list[str] | None, Option("--val", help="Files to validate on; else a part is held out.")]
+ModelName = Annotated[str | None, Option(help="randlanet, ganet (the default), pointnet2, attan, or a plug-in.")]
+Recipe = Annotated[str | None, Option(help="paper (the default for a benchmark) or modern.")]
+Config = Annotated[Path | None, Option(help="A YAML file of settings.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")]
+Seed = Annotated[int | None, Option(help="The random seed.")]
+WhichWeights = Annotated[
+    Literal["last", "best"] | None,
+    Option(help="Default: the best epoch, or the last if it was validated on the test set."),
+]
+VoteCount = Annotated[int, Option(min=1, max=1000, help="How many times to cover each cloud with crops.")]
+
+
+def chosen_settings(config: Path | None, assignments: Sequence[str] | None, **options: Any) -> dict[str, Any]:
+    """The file's settings, under the options that were given, under `--set`."""
+    from tf_seg.settings.parsing import parse_assignments, read_config
+
+    given = {key: value for key, value in options.items() if value is not None}
+    return (read_config(config) if config else {}) | given | parse_assignments(assignments or ())

@@ -1,0 +1,106 @@
+"""The contract between the core and a dataset."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator
+
+from tf_seg.errors import TfSegError
+from tf_seg.io import Cloud
+from tf_seg.settings import Settings
+from tf_seg.settings.parsing import require_known, validate
+from tf_seg.settings.schema import Schema
+
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+"""A path that still means the same when the run is resumed or evaluated from another folder."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One cloud, not yet read. `read()` yields it in chunks, in a fixed order, with the dataset's own label codes.
+
+    It is prepared again when its name, one of its `files` or its `version` changes; put in `version` whatever else
+    `read` depends on.
+    """
+
+    name: str
+    files: Sequence[Path]
+    read: Callable[[], Iterable[Cloud]]
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`validation` is scored after each epoch, and `test` by `evaluate`; with no `test`, validation stands for it.
+
+    `validation_is_test` marks a validation set on which results are reported, so that nothing may be chosen on it.
+    """
+
+    train: Sequence[Source]
+    validation: Sequence[Source]
+    test: Sequence[Source] = ()
+    validation_is_test: bool = False
+
+
+class Dataset(Schema):
+    """Clouds, classes, splits, a published recipe and a submission writer.
+
+    The fields of a subclass are its settings, which `--set` reaches by name. Register it under the entry-point group
+    `tf_seg.datasets`. Importing it should not load TensorFlow.
+    """
+
+    title: ClassVar[str]
+    default_recipe: ClassVar[str] = "paper"
+
+    data_root: AbsolutePath | None = None
+
+    @abstractmethod
+    def defaults(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """The dataset's settings, `classes` among them. They override the recipe's, and yield to `chosen`.
+
+        `chosen` holds `model`, `recipe`, and every key that the user has set.
+        """
+
+    @abstractmethod
+    def splits(self) -> Splits:
+        """Lists the clouds without reading them, or says what is missing and where to get it."""
+
+    def submission_sources(self) -> Sequence[Source]:
+        """The clouds that the benchmark's server scores."""
+        raise TfSegError(f"{self.title} has no benchmark server. Use `tf-seg predict` to write labels.")
+
+    def write_submission(self, folder: Path, source: Source, codes: np.ndarray) -> None:
+        """Writes one cloud's predicted codes as the server wants them."""
+        raise NotImplementedError
+
+
+def dataset_class(name: str) -> type[Dataset]:
+    registered = entry_points(group="tf_seg.datasets")
+    require_known(name, registered.names, f"a dataset ({', '.join(sorted(registered.names))})")
+    return registered[name].load()
+
+
+def open_dataset(settings: Settings, data_root: Path | None = None) -> Dataset:
+    """The dataset of a run, moved to `data_root` if that is given."""
+    moved = {"data_root": data_root} if data_root else {}
+    return validate(dataset_class(settings.dataset), settings.dataset_options | moved)
+
+
+def run_splits(settings: Settings, dataset: Dataset) -> Splits:
+    """The dataset's splits; with `validation_share`, that share of the training clouds validates instead."""
+    splits = dataset.splits()
+    if not settings.validation_share:
+        return splits
+    if len(splits.train) < 2:
+        raise TfSegError("validation_share needs two training clouds or more. Set validation_share=0.")
+    from sklearn.model_selection import train_test_split
+
+    # The seed is fixed, so that runs with different seeds are scored on the same clouds.
+    held_out = min(max(round(settings.validation_share * len(splits.train)), 1), len(splits.train) - 1)
+    train, validation = train_test_split(list(splits.train), test_size=held_out, random_state=0)
+    return Splits(train, validation, splits.test or splits.validation)

@@ -1,0 +1,47 @@
+"""From the voxels of one crop to the network's inputs. Training and inference share this graph."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tf_seg.models.base import cycle
+from tf_seg.settings import Run, Settings
+from tf_seg.settings.features import HEIGHT_CELLS, column_slices
+
+Geometry = Callable[[tf.Tensor, int], dict[str, tf.Tensor]]
+
+
+def frame(xyz: tf.Tensor, center: tf.Tensor, settings: Settings) -> tf.Tensor:
+    """A crop's coordinates as the network takes them."""
+    axes = {"xyz": [1.0, 1.0, 1.0], "xy": [1.0, 1.0, 0.0], "none": [0.0, 0.0, 0.0]}[settings.centering]
+    return (xyz - center * axes) / settings.unit
+
+
+def encode(run: Run, xyz: tf.Tensor, columns: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
+    """Every feature but the coordinates, on a scale near 1. `boxes` are those of the whole cloud."""
+    settings = run.settings
+    encoded = [columns[:, :0]]
+    for feature, where in column_slices(settings.features).items():
+        values = columns[:, where]
+        if feature == "returns":  # A file without returns holds zeros, and so reads as single returns.
+            values = tf.clip_by_value(values - 1, 0, 4) / 2
+        elif feature != "color":
+            mean, deviation = run.scaling[feature]
+            values = (values - mean) / deviation
+        encoded.append(values)
+    if settings.height:
+        encoded.append(tf.math.log1p(columns[:, -len(HEIGHT_CELLS) :] / settings.grid_size) / 2)
+    if settings.room_position:
+        low, high = tf.reduce_min(boxes[:, 0], axis=0), tf.reduce_max(boxes[:, 1], axis=0)
+        encoded.append(tf.math.divide_no_nan(xyz - low, high - low))
+    return tf.concat(encoded, axis=1)
+
+
+def network_inputs(geometry: Geometry, xyz: tf.Tensor, features: tf.Tensor, size: int) -> dict[str, tf.Tensor]:
+    """A batch of one crop: its geometry is built on the real points, and then everything is padded to `size`."""
+    return {"features": cycle(features[None], size), **geometry(xyz[None], size)}
+
+
+def pad_first(rows: tf.Tensor, settings: Settings) -> tf.Tensor:
+    """With `pad_first`, fills a small crop with repeats before any neighbour is looked for, as the original does."""
+    return cycle(rows[None], settings.num_points)[0] if settings.pad_first else rows

@@ -1,0 +1,111 @@
+"""From raw points to voxels, in an order that makes crops cheap to find. Training and inference share this graph."""
+
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+import tf_ops
+from tf_seg.data.spool import REACH
+from tf_seg.settings import Settings
+from tf_seg.settings.features import HEIGHT_CELLS
+
+LEAF = 512
+"""Consecutive voxels that share one bounding box."""
+
+
+class Voxels(NamedTuple):
+    """`xyz` `[V, 3]` in metres from the origin; `columns` `[V, C]`, mean raw columns then heights; `labels` `[V]`."""
+
+    xyz: tf.Tensor
+    columns: tf.Tensor
+    labels: tf.Tensor
+
+
+def find_origin(xyz: tf.Tensor, settings: Settings) -> tf.Tensor:
+    """The float64 point that becomes (0, 0, 0). The median, unlike the corner, is not moved by a stray point."""
+    if settings.origin == "absolute":
+        return tf.zeros(3, tf.float64)
+    if settings.origin == "corner":
+        return tf.reduce_min(xyz, axis=0)
+    sample = tf.transpose(xyz[:: tf.shape(xyz)[0] // 4096 + 1])
+    return tf.raw_ops.NthElement(input=sample, n=tf.shape(sample)[1] // 2)
+
+
+def localize(xyz: tf.Tensor, origin: tf.Tensor, settings: Settings) -> tf.Tensor:
+    """Float64 coordinates as float32 offsets from `origin`. Strays are pulled in to where the grid still works."""
+    offsets = xyz - origin
+    if settings.origin == "median":
+        # No decimal number lies half-way between two multiples of 2**-17, so rounding to one removes the last-bit
+        # differences between a cloud on a map and the same cloud at the origin.
+        offsets = tf.math.rint(offsets * 2.0**17) * 2.0**-17
+    reach = 4 * REACH * settings.grid_size
+    return tf.clip_by_value(tf.cast(offsets, tf.float32), -reach, reach)
+
+
+def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, settings: Settings) -> Voxels:
+    """Averages localized points over the grid and sorts the voxels along a Z-order curve."""
+    grid = tf_ops.grid_subsample(xyz, settings.grid_size, columns, labels)
+    order = _z_order(grid.points, 4 * settings.grid_size)
+    xyz, columns = tf.gather(grid.points, order), tf.gather(grid.features, order)
+    if settings.height:
+        heights = [_height(xyz, cells * settings.grid_size) for cells in HEIGHT_CELLS]
+        columns = tf.concat([columns, tf.stack(heights, axis=1)], axis=1)
+    return Voxels(xyz, columns, tf.zeros_like(order) if labels is None else tf.gather(grid.labels, order))
+
+
+def leaf_boxes(xyz: tf.Tensor) -> tf.Tensor:
+    """The lower and upper corner, `[leaves, 2, 3]`, of each run of `LEAF` voxels."""
+    leaves = tf.reshape(tf.concat([xyz, tf.tile(xyz[-1:], [-tf.shape(xyz)[0] % LEAF, 1])], axis=0), [-1, LEAF, 3])
+    leaves = tf.transpose(leaves, [0, 2, 1])
+    return tf.stack([tf.reduce_min(leaves, axis=2), tf.reduce_max(leaves, axis=2)], axis=1)
+
+
+def leaf_rows(leaves: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """The rows of ascending `leaves`, in a cloud of `count` voxels."""
+    rows = tf.reshape(leaves[:, None] * LEAF + tf.range(LEAF), [-1])
+    return rows[: tf.size(rows) - tf.maximum(tf.reduce_max(leaves * LEAF + LEAF), count) + count]
+
+
+def spacing(xyz: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
+    """The side of the square of surface that a typical point has to itself, from the voxels that `points` fell in."""
+    per_voxel = tf.cast(points / tf.shape(xyz)[0], tf.float32)
+    leaves = tf.unique(tf.range(0, tf.shape(xyz)[0], tf.shape(xyz)[0] // 16 + 1) // LEAF).y
+    xyz = tf.gather(xyz, leaf_rows(leaves, tf.shape(xyz)[0]))
+    farthest = tf_ops.knn(xyz[None], xyz[None, ::16], 16)[0, :, -1]
+    radii = tf.norm(tf.gather(xyz, farthest) - xyz[::16], axis=1)
+    return tf.raw_ops.NthElement(input=radii, n=tf.size(radii) // 2) * tf.sqrt(math.pi / 16 / per_voxel)
+
+
+def _cells(xyz: tf.Tensor, size: float) -> tf.Tensor:
+    cells = tf.cast(tf.floor(xyz / size), tf.int64)
+    return cells - tf.reduce_min(cells, axis=0)
+
+
+def _z_order(xyz: tf.Tensor, size: float) -> tf.Tensor:
+    cells = _cells(xyz, size)
+    keys, members = tf.unique(cells[:, 0] + 2**20 * cells[:, 1] + 2**40 * cells[:, 2])
+    # Only the occupied cells are sorted; there are far fewer of them than voxels.
+    bits = tf.stack([keys % 2**20, keys // 2**20 % 2**20, keys // 2**40], axis=1)
+    for shift, mask in (
+        (32, 0x1F00000000FFFF),
+        (16, 0x1F0000FF0000FF),
+        (8, 0x100F00F00F00F00F),
+        (4, 0x10C30C30C30C30C3),
+        (2, 0x1249249249249249),
+    ):
+        bits = (bits | tf.bitwise.left_shift(bits, shift)) & mask
+    ranks = tf.math.invert_permutation(tf.argsort(bits[:, 0] + 2 * bits[:, 1] + 4 * bits[:, 2]))
+    return tf.argsort(tf.gather(ranks, members), stable=True)
+
+
+def _height(xyz: tf.Tensor, size: float) -> tf.Tensor:
+    """Each voxel's height above the lowest one in the nine occupied squares of `size` metres nearest to it."""
+    cells = _cells(xyz[:, :2], size)
+    keys, members = tf.unique(cells[:, 0] + 2**20 * cells[:, 1])
+    lowest = tf.math.unsorted_segment_min(xyz[:, 2], members, tf.size(keys))
+    squares = tf.cast(tf.stack([keys % 2**20, keys // 2**20, 0 * keys], axis=1), tf.float32)
+    around = tf_ops.knn(squares[None], squares[None], 9)[0]
+    near = tf.reduce_max(tf.abs(tf.gather(squares, around) - squares[:, None]), axis=2) <= 2  # not a far stray
+    lowest = tf.reduce_min(tf.where(near, tf.gather(lowest, around), lowest[:, None]), axis=1)
+    return xyz[:, 2] - tf.gather(lowest, members)

@@ -1,0 +1,72 @@
+"""Labelling one tile, as one TensorFlow graph: subsampling, cropping, geometry, the network and voting."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+import tf_ops
+from tf_seg.data.crops import crop_shape, draw
+from tf_seg.data.inputs import Geometry, encode, frame, network_inputs, pad_first
+from tf_seg.data.voxels import Voxels, find_origin, leaf_boxes, localize, spacing, voxelize
+from tf_seg.inference.cover import Plan, cover, find_members
+from tf_seg.settings import Run
+
+
+class Votes(NamedTuple):
+    """`values` `[voxels, width]`; the voxel `nearest` to each core point; the tile's point `spacing`; the `crops` run."""
+
+    values: tf.Tensor
+    nearest: tf.Tensor
+    spacing: tf.Tensor
+    crops: tf.Tensor
+
+
+@dataclass(frozen=True)
+class TileGraph:
+    """`network` maps a batch of one crop to `[1, points, width]` values, which are averaged over the crops."""
+
+    run: Run
+    geometry: Geometry
+    network: Callable[[dict[str, tf.Tensor]], tf.Tensor]
+    width: int
+
+    def __call__(self, xyz: tf.Tensor, columns: tf.Tensor, core: tf.Tensor, votes: tf.Tensor, seed: tf.Tensor) -> Votes:
+        """Labels the first `core` of the finite float64 points `xyz`; the rest are context. `core` is at least 1."""
+        voxels, nearest = self.reduce(xyz, columns, core)
+        wanted = tf.math.bincount(nearest, minlength=tf.shape(voxels.xyz)[0]) > 0
+        plan = cover(voxels.xyz, leaf_boxes(voxels.xyz), wanted, votes, self.run.settings)
+        values = self.vote(voxels, plan._replace(seeds=tf.bitwise.bitwise_xor(plan.seeds * 7919, seed)))
+        return Votes(values, nearest, spacing(voxels.xyz, tf.shape(xyz)[0]), tf.size(plan.seeds))
+
+    def reduce(self, xyz: tf.Tensor, columns: tf.Tensor, core: tf.Tensor) -> tuple[Voxels, tf.Tensor]:
+        """The voxels, and the one nearest to each core point."""
+        settings = self.run.settings
+        xyz = localize(xyz, find_origin(xyz, settings), settings)
+        voxels = voxelize(xyz, columns, None, settings)
+        return voxels, tf_ops.knn(voxels.xyz[None], xyz[None, :core], 1)[0, :, 0]
+
+    def vote(self, voxels: Voxels, plan: Plan, smoothing: float | None = None) -> tf.Tensor:
+        """Each voxel's mean over its crops, weighted towards their centres, or the original's running average."""
+        settings = self.run.settings
+        size, boxes = settings.num_points, leaf_boxes(voxels.xyz)
+
+        def add_crop(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            center = plan.centers[index]
+            rows = draw(find_members(voxels.xyz, boxes, center, settings), size, plan.seeds[index], plan.parts[index])
+            xyz, columns = (tf.gather(tensor, pad_first(rows, settings)) for tensor in (voxels.xyz, voxels.columns))
+            framed = frame(xyz, center, settings)
+            features = tf.concat([framed, encode(self.run, xyz, columns, boxes)], axis=1)
+            values = self.network(network_inputs(self.geometry, framed, features, size))[0, : tf.size(rows)]
+            values = tf.pad(values, [[0, 0], [0, 1]], constant_values=1)  # The last column sums the weights.
+            if smoothing is None:
+                values *= crop_shape(settings).weights(xyz[: tf.size(rows)] - center, size)[:, None]
+            else:
+                values = (1 - smoothing) * (values - tf.gather(totals, rows))
+            return index + 1, tf.tensor_scatter_nd_add(totals, rows[:, None], values)
+
+        # Only the sums are in sequence, so the next crops' geometry is computed while the network runs.
+        start = (0, tf.zeros([tf.shape(voxels.xyz)[0], self.width + 1]))
+        _, totals = tf.while_loop(lambda index, _: index < tf.size(plan.seeds), add_crop, start, parallel_iterations=3)
+        return tf.math.divide_no_nan(totals[:, :-1], totals[:, -1:])

@@ -1,0 +1,192 @@
+"""The Segmenter: a trained run that gives every point of a cloud a label."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_seg.data.spool import Points, Spool, Tile
+from tf_seg.errors import TfSegError
+from tf_seg.inference.graph import TileGraph, Votes
+from tf_seg.inference.regular import regular_plan
+from tf_seg.io import Cloud
+from tf_seg.models.saved import load_model
+from tf_seg.settings import Run
+from tf_seg.settings.features import column_names
+from tf_seg.settings.run import Weights
+
+logger = logging.getLogger(__name__)
+
+Voting = Literal["cover", "regular"]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`labels` `[N]` in the user's own codes, and `probabilities` `[N, classes]` in the order of `Segmenter.classes`.
+
+    A point that the network does not see has zero probabilities. It keeps its label, or is unclassified.
+    """
+
+    labels: np.ndarray
+    probabilities: np.ndarray
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(axis=1)
+
+
+class LabelledTile(NamedTuple):
+    """The core `points` of a tile, the class probabilities `values` of its voxels, and each point's `nearest` voxel."""
+
+    points: Points
+    values: np.ndarray
+    nearest: np.ndarray
+
+    @property
+    def indices(self) -> np.ndarray:
+        """Each point's class index."""
+        return self.values.argmax(axis=1)[self.nearest]
+
+
+class Segmenter:
+    """Labels clouds of any size with a run's model. It compiles once, whatever their sizes.
+
+    ```python
+    result = tf_seg.load("runs/town").predict(tf_seg.read_cloud("tile.laz"))
+    ```
+    """
+
+    def __init__(self, run: Run, weights: Weights | None = None) -> None:
+        self.run, self.settings, self.classes = run, run.settings, run.settings.class_table
+        self.weights = weights or run.default_weights
+        self.model = load_model(run, self.weights)
+        self.crops_run = 0
+
+    def graph(self, xla: bool) -> TileGraph:
+        """The graph that labels one tile, which is also what is exported."""
+        return self._graph(lambda inputs: tf.nn.softmax(self.model(inputs, training=False)), len(self.classes), xla)
+
+    def predict(
+        self,
+        cloud: Cloud | np.ndarray,
+        colors: np.ndarray | None = None,
+        votes: int = 1,
+        seed: int = 0,
+        **fields: np.ndarray,
+    ) -> Prediction:
+        """Labels a cloud, or `[N, 3]` coordinates in metres with their `colors` and other fields by name."""
+        if not isinstance(cloud, Cloud):
+            cloud = Cloud(cloud, colors, fields=fields)
+        elif colors is not None or fields:
+            raise TfSegError("A Cloud carries its own colours and fields. Pass them beside an array of points only.")
+        labels = np.full(len(cloud), self.classes.unclassified) if cloud.labels is None else cloud.labels.copy()
+        probabilities = np.zeros((len(cloud), len(self.classes)), np.float32)
+        with Spool("the cloud", [cloud], self.settings) as spool:
+            for tile in self.label(spool, votes=votes, seed=seed):
+                labels[tile.points.rows] = self.classes.codes[tile.indices]
+                probabilities[tile.points.rows] = tile.values.take(tile.nearest, axis=0)
+            if spool.invalid:
+                labels[~np.isfinite(cloud.xyz).all(axis=1)] = self.classes.unclassified
+        return Prediction(labels, probabilities)
+
+    def label(
+        self, spool: Spool, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
+    ) -> Iterator[LabelledTile]:
+        """Labels a spooled cloud tile by tile. `context` holds points of adjoining clouds within `margin` of it."""
+        if votes < 1:
+            raise TfSegError(f"votes is {votes}. Every point needs at least 1.")
+        if voting == "regular" and self.settings.crop != "ball":
+            raise TfSegError("Regular voting is RandLA-Net's, and needs a run with crop=ball. Use the cover.")
+        warned = False
+        for tile in spool.tiles(self.margin, context):
+            result = (
+                self._cover(*_tensors(tile), votes, seed) if voting == "cover" else self._regular(tile, votes, seed)
+            )
+            self.crops_run += int(result.crops)
+            warned = warned or (tile.core > 1000 and self._warn_of_spacing(spool.name, float(result.spacing)))
+            yield LabelledTile(tile.points.take(slice(tile.core)), result.values.numpy(), result.nearest.numpy())
+
+    def attention(self, cloud: Cloud) -> dict[str, np.ndarray]:
+        """The model's attention maps, `[N]` each, averaged over crops as probabilities are; NaN at unseen points."""
+        names = list(tf.function(self.model.attention).get_concrete_function(self.input_signature).structured_outputs)
+        if not names:
+            return {}
+
+        def maps(inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+            found = self.model.attention(inputs)
+            return tf.stack([found[name] for name in names], axis=-1)
+
+        label, values = self._trace(self._graph(maps, len(names), False)), np.full((len(cloud), len(names)), np.nan)
+        with Spool("the cloud", [cloud], self.settings) as spool:
+            for tile in spool.tiles(self.margin):
+                result = label(*_tensors(tile), 1, 0)
+                values[tile.points.rows[: tile.core]] = result.values.numpy()[result.nearest]
+        return dict(zip(names, values.T, strict=True))
+
+    @property
+    def margin(self) -> float:
+        """The metres of context that a tile borrows: about the radius of a crop of flat ground."""
+        settings = self.settings
+        if settings.crop == "block":
+            return (settings.block_size / 2 + settings.block_margin) * settings.unit
+        return max(settings.grid_size, self.run.spacing or 0) * (settings.num_points / np.pi) ** 0.5
+
+    @cached_property
+    def input_signature(self) -> dict[str, tf.TensorSpec]:
+        """What the bare network takes for one crop."""
+        size = self.settings.num_points
+        geometry = tf.function(lambda xyz: self.model.geometry(xyz, size), autograph=False)
+        tensors = geometry.get_concrete_function(tf.TensorSpec([1, size, 3])).structured_outputs
+        specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype, name) for name, tensor in tensors.items()}
+        return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
+
+    def _graph(self, network: Callable, width: int, xla: bool) -> TileGraph:
+        return TileGraph(self.run, self.model.geometry, tf.function(network, jit_compile=xla, autograph=False), width)
+
+    def _trace(self, graph: Callable, counts: int = 3) -> Callable:
+        columns = tf.TensorSpec([None, len(column_names(self.settings.features))])
+        signature = [tf.TensorSpec([None, 3], tf.float64), columns, *[tf.TensorSpec([], tf.int32)] * counts]
+        return tf.function(lambda *arguments: graph(*arguments), input_signature=signature, autograph=False)
+
+    @cached_property
+    def _tile_graph(self) -> TileGraph:
+        return self.graph(self.settings.xla)
+
+    @cached_property
+    def _cover(self) -> Callable:
+        return self._trace(self._tile_graph)
+
+    @cached_property
+    def _regular_steps(self) -> tuple[Callable, Callable]:
+        vote = tf.function(self._tile_graph.vote, reduce_retracing=True, autograph=False)
+        return self._trace(self._tile_graph.reduce, counts=1), vote
+
+    def _regular(self, tile: Tile, votes: int, seed: int) -> Votes:
+        reduce, vote = self._regular_steps
+        voxels, nearest = reduce(*_tensors(tile))
+        plan = regular_plan(voxels.xyz, votes, seed, self.settings)
+        return Votes(vote(voxels, plan, self.settings.vote_smoothing), nearest, self.run.spacing or 0, len(plan.seeds))
+
+    def _warn_of_spacing(self, name: str, spacing: float) -> bool:
+        trained = self.run.spacing
+        if not trained or trained / 5 < spacing < trained * 3 / (1 - self.settings.thinning) ** 0.5:
+            return False
+        logger.warning(
+            f"{name} has a point every {spacing:.2g} m, but the model was trained at {trained:.2g} m."
+            " Check the file's units, or train on similar data."
+        )
+        return True
+
+
+def _tensors(tile: Tile) -> tuple[np.ndarray, np.ndarray, int]:
+    return tile.points.xyz, tile.points.columns, tile.core
+
+
+def load(run: str | Path, weights: Weights | None = None) -> Segmenter:
+    """Opens a run folder, or a model that ships with the package. `weights` is "last" or "best"."""
+    return Segmenter(Run.open(run), weights)

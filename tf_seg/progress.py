@@ -1,0 +1,36 @@
+"""The console, and progress bars with speed and time left."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+# Names of files and classes are printed as they are, never read as markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Speed(progress.ProgressColumn):
+    def render(self, task: progress.Task) -> Text:
+        return Text(f"{task.speed:,.1f} {task.fields['unit']}/s" if task.speed else "")
+
+
+@contextmanager
+def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Callable[..., None]]:
+    """Yields `advance(amount=1, note="")`. The bar shows on a terminal only, and goes when it is done."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        _Speed(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        disable=not console.is_terminal,
+    )
+    with bar:
+        task = bar.add_task(title, total=total, unit=unit, note="")
+        yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)

@@ -1,0 +1,161 @@
+"""Every setting that does not belong to one model or one dataset."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tf_seg.settings.classes import Classes
+from tf_seg.settings.features import HEIGHT_CELLS, column_names
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else () if value is None else (value,)
+
+
+def _feature_name(name: Any) -> str:
+    name = str(name).lower()
+    return {"colour": "color", "colors": "color", "colours": "color", "rgb": "color"}.get(name, name)
+
+
+Listed = BeforeValidator(_listed)
+Codes = Annotated[tuple[int, ...], Listed]
+Features = Annotated[tuple[Annotated[str, BeforeValidator(_feature_name)], ...], Listed]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+REFERENCE_GRID = 0.04
+"""With `rescale`, the network sees every cloud as if this were its grid, in metres."""
+
+
+class Schema(BaseModel):
+    """A frozen set of keys that refuses any other."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Settings(Schema):
+    """One run's settings; `docs/settings.md` explains each. The defaults are RandLA-Net's published recipe."""
+
+    model: str = "ganet"
+    model_options: dict[str, Any] = Field(default_factory=dict)
+    dataset: str = "files"
+    dataset_options: dict[str, Any] = Field(default_factory=dict)
+    recipe: Literal["paper", "modern"] = "paper"
+    seed: int = Field(default=0, ge=0, lt=2**31)
+
+    # Classes
+    classes: dict[str, Annotated[Codes, Field(min_length=1)]] = Field(default_factory=dict)
+    ignore: Codes = ()
+    drop: Codes = ()
+
+    # What the network sees
+    grid_size: Positive = 0.04
+    features: Features = ()
+    optional_features: Features = ()
+    height: bool = False
+    room_position: bool = False
+    origin: Literal["median", "corner", "absolute"] = "median"
+    centering: Literal["xyz", "xy", "none"] = "xyz"
+    rescale: bool = False
+
+    # Crops
+    num_points: int = Field(default=40960, ge=16, le=2**20)
+    crop: Literal["ball", "block"] = "ball"
+    block_size: Positive = 1.0
+    block_margin: Amount = 0.0
+    pad_first: bool = False
+    sampler: Literal["regular", "random", "scans", "lattice"] = "regular"
+    center_noise: Amount = 0.35
+    class_balance: Share = 0.0
+    min_labelled: Share = 0.0
+
+    # Augmentation
+    rotate: bool = False
+    flip: bool = False
+    scale: Fraction = 0.0
+    jitter: Amount = 0.0
+    thinning: float = Field(default=0.0, ge=0, le=0.99)
+    augment_geometry: bool = True
+    color_contrast: Share = 0.0
+    feature_dropout: Share = 0.0
+
+    # Objective
+    class_weighting: Literal["inverse", "log", "sqrt", "none"] = "inverse"
+    class_counts: tuple[Amount, ...] | None = None
+    label_smoothing: Fraction = 0.0
+    lovasz: Amount = 0.0
+    adversarial: bool = False
+
+    # Optimisation
+    epochs: Count = 100
+    steps_per_epoch: Count | None = 500
+    batch_size: Count = 6
+    accumulate: Count = 1
+    learning_rate: Positive = 0.01
+    schedule: Literal["staircase", "exponential", "cosine"] = "staircase"
+    decay_rate: float = Field(default=0.95, gt=0, le=1)
+    decay_epochs: Positive = 1.0
+    warmup: Fraction = 0.0
+    beta_1: Fraction = 0.9
+    weight_decay: Amount = 0.0
+    weight_average: Fraction = 0.0
+    refresh_steps: int = Field(default=30, ge=0)
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    xla: bool = True
+
+    # Validation and inference
+    validation_steps: Count | None = None
+    validation_share: Fraction = 0.0
+    overlap: float = Field(default=2.0, ge=1, le=100)
+    vote_smoothing: Fraction = 0.95
+    vote_threshold: Positive = 0.5
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        uses = Counter([*self.class_table.known, *self.ignore, *self.drop])
+        if repeated := [code for code, count in uses.items() if count > 1]:
+            raise ValueError(f"code {repeated[0]} stands twice in classes, ignore and drop; give it one place")
+        if len(set(self.features)) < len(self.features):
+            raise ValueError(f"features names a field twice: {list(self.features)}")
+        if self.class_counts and self.classes and len(self.class_counts) != len(self.classes):
+            raise ValueError(
+                f"class_counts has {len(self.class_counts)} entries for {len(self.classes)} classes;"
+                " set class_counts=null to count them in the data"
+            )
+        if self.batch_size % self.accumulate:
+            raise ValueError(f"accumulate={self.accumulate} must divide batch_size={self.batch_size}")
+        return self
+
+    @property
+    def class_table(self) -> Classes:
+        return Classes(self.classes, self.ignore, self.drop)
+
+    @property
+    def unit(self) -> float:
+        """Metres in one of the network's units, which radii, block sizes, noise and jitter are given in."""
+        return self.grid_size / REFERENCE_GRID if self.rescale else 1.0
+
+    @property
+    def num_columns(self) -> int:
+        """How many columns a voxel has."""
+        return len(column_names(self.features)) + self.height * len(HEIGHT_CELLS)
+
+    @property
+    def num_features(self) -> int:
+        """The network's input width: coordinates, columns, and the position in the room."""
+        return 3 + self.num_columns + 3 * self.room_position
+
+    def flat(self) -> dict[str, Any]:
+        """Every key side by side, as `--set` and `--config` take them."""
+        values = self.model_dump(mode="json")
+        return {
+            "model": values.pop("model"),
+            **values.pop("model_options"),
+            "dataset": values.pop("dataset"),
+            **values.pop("dataset_options"),
+            **values,
+        }

@@ -1,0 +1,35 @@
+"""A TensorFlow 1 checkpoint of either original, as a run that can be evaluated."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tf_seg.errors import TfSegError
+from tf_seg.settings import Run
+from tf_seg.settings.networks import option_defaults
+from tf_seg.training.configure import resolve
+from tf_seg.training.job import require_unused
+
+
+def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
+    """The checkpoint gives the model and its widths; the dataset's paper recipe the grid, K, ratios and classes."""
+    require_unused(out)
+    chosen = {**chosen, "recipe": "paper"}
+    published = resolve(chosen | {"model": "randlanet"}).model_options
+    from tf_seg.models.ganet import GANet
+    from tf_seg.models.tf1_import import import_checkpoint
+
+    model = import_checkpoint(
+        checkpoint, **{key: published[key] for key in ("ratios", "neighbors") if key in published}
+    )
+    options = {key: value for key, value in model.get_config().items() if key in option_defaults(type(model))}
+    settings = resolve(chosen | options | {"model": "ganet" if isinstance(model, GANet) else "randlanet"})
+    if (model.num_classes, model.num_features) != (len(settings.classes), settings.num_features):
+        raise TfSegError(
+            f"{checkpoint} has {model.num_classes} classes and {model.num_features} inputs, but {settings.dataset} has"
+            f" {len(settings.classes)} and {settings.num_features}. Name the dataset that it was trained on."
+        )
+    run = Run(out, settings)
+    run.write_weights("last", model.get_weights())
+    run.save()
+    return run

@@ -1,0 +1,114 @@
+"""A training job from start to end: settings, run folder, data, trainer."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tf_seg.data import open_dataset
+from tf_seg.data.dataset import Splits, run_splits
+from tf_seg.errors import TfSegError
+from tf_seg.progress import console
+from tf_seg.settings import Run, Settings
+from tf_seg.settings.networks import network_schema
+from tf_seg.training.configure import resolve, resolve_resumed
+
+if TYPE_CHECKING:
+    from tf_seg.training.trainer import Trainer
+
+# The weights that a run starts from mean something only with these settings, so they are its defaults.
+_INHERITED = ("model", "height", "room_position", "origin", "centering", "rescale", "crop", "block_size")
+
+
+def train(out: str | Path, resume: bool = False, init_from: str | Path | None = None, **chosen: Any) -> Run:
+    """Trains into the folder `out`. Every other argument is a setting.
+
+    ```python
+    tf_seg.train("runs/rooms", dataset="s3dis", data_root="S3DIS", epochs=40)
+    ```
+    """
+    return run_training(Path(out), chosen, resume, init_from)
+
+
+def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: str | Path | None) -> Run:
+    previous = Run.open(out) if resume and Run.exists(out) else None
+    source = Run.open(init_from) if init_from else None
+    if not previous:
+        require_unused(out)
+    if source and chosen.get("model", source.settings.model) != source.settings.model:
+        raise TfSegError(f"{init_from} is a {source.settings.model}, so it cannot start a {chosen['model']}.")
+    settings = resolve_resumed(previous, chosen) if previous else resolve(_inherited(source) | dict(chosen))
+    dataset = open_dataset(settings)
+    splits = run_splits(settings, dataset)
+
+    trainer = create_trainer(out, settings, splits, previous, source)
+    from tf_seg.training.cluster import is_chief
+    from tf_seg.training.reporting import EpochPrinter, TensorBoardLog
+
+    if not is_chief(trainer.strategy):
+        trainer.fit()
+        return trainer.run
+    console.print(
+        f"Training {settings.model} on {dataset.title} with the {settings.recipe} recipe:"
+        f" {len(splits.train)} clouds, and {len(splits.validation)} for validation."
+        + (f" Going on after epoch {len(trainer.history)}." if trainer.history else "")
+    )
+    trainer.fit([EpochPrinter(settings), TensorBoardLog(out / "tensorboard")])
+    _print_outcome(trainer.run, trainer.history)
+    return trainer.run
+
+
+def require_unused(out: Path) -> None:
+    if Run.exists(out):
+        raise TfSegError(f"{out} already holds a run. Go on with it by --resume, or choose another --out.")
+    if out.exists() and (out.is_file() or any(not path.name.startswith(".") for path in out.iterdir())):
+        raise TfSegError(f"{out} exists and is not an empty folder. Choose another --out.")
+
+
+def create_trainer(
+    out: Path, settings: Settings, splits: Splits, previous: Run | None = None, source: Run | None = None
+) -> "Trainer":
+    """Prepares the data and the run folder, and returns a trainer at `previous`'s checkpoint or `source`'s weights."""
+    from tf_seg.data.cache import feature_scaling, prepare
+    from tf_seg.models.saved import with_every_option
+    from tf_seg.training.cluster import find_strategy, is_chief
+    from tf_seg.training.trainer import Trainer
+    from tf_seg.training.transfer import transfer_weights
+
+    strategy = find_strategy()  # A cluster must be joined before any op runs.
+    training, validation = prepare(splits.train, settings), prepare(splits.validation, settings)
+    for name, clouds in (("training", training), ("validation", validation)):
+        if not any(any(cloud.class_counts[:-1]) for cloud in clouds):
+            raise TfSegError(
+                f"No {name} point is in one of the classes {settings.classes}. Check classes and the data."
+            )
+    scaling = previous.scaling if previous else feature_scaling(training, settings)
+    spacing = float(np.median([cloud.spacing for cloud in training]))
+    run = Run(out, with_every_option(settings), scaling, spacing, splits.validation_is_test)
+    trainer = Trainer(run, training, validation, strategy)
+    if source:
+        transfer_weights(source, trainer.model.segmenter, settings)
+    trainer.restore()
+    if is_chief(strategy):
+        run.save()
+    return trainer
+
+
+def _inherited(source: Run | None) -> dict[str, Any]:
+    if source is None:
+        return {}
+    flat = source.settings.flat()
+    return {key: flat[key] for key in (*_INHERITED, *network_schema(flat["model"]).model_fields) if key in flat}
+
+
+def _print_outcome(run: Run, history: Sequence[Mapping[str, float]]) -> None:
+    best = max(history, key=lambda row: row["val_miou"])
+    if run.validation_is_test:
+        console.print(
+            f"The validation set is the test set, so the last epoch is the one to report. The best, epoch"
+            f" {best['epoch']}, is kept as {run.weights_file('best').name}."
+        )
+    else:
+        console.print(f"The run uses its best epoch, {best['epoch']}, with validation mIoU {best['val_miou']:.1f}.")
+    console.print(f"Saved in {run.path}. Score it with: tf-seg evaluate {run.path}")

@@ -1,0 +1,51 @@
+"""The loss and the optimiser that the settings describe."""
+
+import keras
+import numpy as np
+
+from tf_seg.models.losses import SegmentationLoss
+from tf_seg.settings import Settings
+
+
+def class_weights(counts: np.ndarray, weighting: str) -> np.ndarray:
+    """RandLA-Net's `inverse` weights, PointNet++'s `log` weights, or the root of the first with a mean of 1."""
+    shares = counts / counts.sum()
+    inverse = 1 / (shares + 0.02)
+    return {
+        "inverse": inverse,
+        "log": 1 / np.log(1.2 + shares),
+        "sqrt": np.sqrt(inverse) / (shares @ np.sqrt(inverse)),
+        "none": np.ones_like(shares),
+    }[weighting]
+
+
+def create_loss(settings: Settings, counts: np.ndarray) -> SegmentationLoss:
+    """`counts` are the training voxels of each class, used where the settings give none."""
+    weights = class_weights(np.array(settings.class_counts or counts, np.float64), settings.class_weighting)
+    return SegmentationLoss(weights.tolist(), settings.label_smoothing, settings.lovasz)
+
+
+def create_schedule(settings: Settings, steps_per_epoch: int) -> keras.optimizers.schedules.LearningRateSchedule:
+    rate, schedules = settings.learning_rate, keras.optimizers.schedules
+    if settings.schedule == "cosine":
+        steps = settings.epochs * steps_per_epoch
+        rising = int(settings.warmup * steps)
+        if not rising:
+            return schedules.CosineDecay(rate, steps, alpha=0.01)
+        return schedules.CosineDecay(rate / 100, steps - rising, alpha=0.01, warmup_target=rate, warmup_steps=rising)
+    period = settings.decay_epochs * steps_per_epoch
+    return schedules.ExponentialDecay(rate, period, settings.decay_rate, staircase=settings.schedule == "staircase")
+
+
+def create_optimizer(settings: Settings, steps_per_epoch: int) -> keras.Optimizer:
+    """Adam; with `weight_decay`, AdamW on the matrices alone."""
+    optimizer = keras.optimizers.Adam(
+        create_schedule(settings, steps_per_epoch),
+        beta_1=settings.beta_1,
+        epsilon=1e-8,
+        weight_decay=settings.weight_decay or None,
+        use_ema=bool(settings.weight_average),
+        ema_momentum=settings.weight_average,
+    )
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    return optimizer

@@ -1,0 +1,215 @@
+"""The one trainer, for every model, dataset and number of devices."""
+
+import itertools
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_seg.data.cache import PreparedCloud
+from tf_seg.data.pipeline import batches
+from tf_seg.data.samplers import SAMPLERS, Entry
+from tf_seg.errors import TfSegError
+from tf_seg.evaluation.scores import Scores
+from tf_seg.models.saved import create_model, reset_statistics
+from tf_seg.progress import progress_bar
+from tf_seg.settings import Run
+from tf_seg.settings.run import read_arrays, write_arrays
+from tf_seg.training.cluster import is_chief
+from tf_seg.training.optimization import create_loss, create_optimizer
+
+
+class Diverged(TfSegError):
+    """The loss is no longer a finite number."""
+
+
+class Trainer:
+    """Trains a run epoch by epoch, and after each one validates and saves all that is needed to go on.
+
+    Keras's `fit` cannot take a distributed dataset of dictionaries, so this drives the model's `train_step` and the
+    Keras callbacks itself. `history` has one row of logs for each finished epoch.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        train: Sequence[PreparedCloud],
+        validation: Sequence[PreparedCloud],
+        strategy: tf.distribute.Strategy,
+    ) -> None:
+        self.run, self.settings, self.strategy = run, run.settings, strategy
+        settings = run.settings
+        if settings.batch_size % (parts := strategy.num_replicas_in_sync * settings.accumulate):
+            raise TfSegError(f"batch_size={settings.batch_size} must be a multiple of {parts}: devices x accumulate.")
+        self.steps = settings.steps_per_epoch or math.ceil(len(train) / settings.batch_size)
+        self.validation_steps = settings.validation_steps or math.ceil(self.steps / 5)
+        self.sampler = SAMPLERS[settings.sampler](train, settings)
+        self.history: list[dict[str, float]] = []
+
+        keras.utils.set_random_seed(settings.seed)
+        with strategy.scope():
+            self.model = create_model(settings)
+            self.model.compile(
+                optimizer=create_optimizer(settings, self.steps),
+                loss=create_loss(settings, self.sampler.counts[:, :-1].sum(axis=0)),
+                accumulate=settings.accumulate,
+                jit_compile=settings.xla,
+            )
+        self._plan: Iterator[Entry] = iter(())
+        self._training_data = self._distribute(train, lambda: self._plan, training=True)
+        self._train_step = self._on_replicas(self.model.train_step)
+
+        # Every epoch is scored on the same crops, which fall on the classes as the points do.
+        plain = settings.model_copy(update={"class_balance": 0.0, "seed": 0})
+        count = self.validation_steps * settings.batch_size
+        crops = list(SAMPLERS[settings.sampler](validation, plain).plan(count, np.random.default_rng(0)))
+        self._validation_data = self._distribute(validation, lambda: iter(crops), training=False)
+        self._confusion_step = self._on_replicas(self._summed(self._compiled(self._confusion)))
+
+    def fit(self, callbacks: Sequence[keras.callbacks.Callback] = (), until: int | None = None) -> None:
+        """Trains up to epoch `until`, by default the last."""
+        listeners = keras.callbacks.CallbackList([*self.model.callbacks(), *callbacks], model=self.model)
+        listeners.on_train_begin()
+        self.model.stop_training = False
+        while len(self.history) < (until or self.settings.epochs) and not self.model.stop_training:
+            epoch, started = len(self.history), time.perf_counter()
+            listeners.on_epoch_begin(epoch)
+            logs = self._train_epoch(epoch)
+            with self._inference_weights(refresh=epoch + 1 == self.settings.epochs):
+                scores = self._validate()
+                weights = self.model.segmenter.get_weights()
+            if not all(np.isfinite(weight).all() for weight in weights):
+                raise self._diverged(epoch)
+            logs |= {"val_miou": scores.miou, "val_oa": scores.oa, "val_macc": scores.macc}
+            logs |= {f"val_iou/{name}": float(iou) for name, iou in zip(scores.names, scores.iou, strict=True)}
+            self.history.append({"epoch": epoch + 1, **logs, "seconds": time.perf_counter() - started})
+            self._save(weights)
+            listeners.on_epoch_end(epoch, self.history[-1])
+        listeners.on_train_end()
+
+    def restore(self) -> None:
+        """Goes on from the run's checkpoint, if it has one."""
+        if not self.run.checkpoint.exists():
+            return
+        saved = read_arrays(self.run.checkpoint)
+        self.history = json.loads(saved.pop("history").item())
+        arrays, variables = list(saved.values()), self.model.state_variables
+        if [array.shape for array in arrays] != [tuple(each.shape) for each in (*variables, *self.sampler.state)]:
+            raise TfSegError(
+                f"{self.run.checkpoint} does not fit the training data, which has changed."
+                f" Start a new run with --init-from {self.run.path}."
+            )
+        for variable, value in zip(variables, arrays, strict=False):
+            variable.assign(value)
+        self.sampler.restore(arrays[len(variables) :])
+
+    def _train_epoch(self, epoch: int) -> dict[str, float]:
+        rate = float(self.model.optimizer.learning_rate)
+        self._plan = self.sampler.plan(self.steps * self.settings.batch_size, self._random(epoch))
+        rows, waited, data = [], 0.0, iter(self._training_data)
+        with progress_bar(f"Epoch {epoch + 1}/{self.settings.epochs}", self.steps, "steps") as advance:
+            for _ in range(self.steps):
+                asked = time.perf_counter()
+                batch = next(data)
+                waited += time.perf_counter() - asked
+                rows.append({name: float(value) for name, value in self._train_step(batch).items()})
+                if not math.isfinite(rows[-1]["loss"]):
+                    raise self._diverged(epoch)
+                advance(note=f"loss {rows[-1]['loss']:.3f}")
+        means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+        return means | {"learning_rate": rate, "seconds_waiting": waited}
+
+    def _validate(self) -> Scores:
+        confusion = 0
+        with progress_bar("Validating", self.validation_steps, "steps") as advance:
+            for batch in itertools.islice(self._validation_data, self.validation_steps):
+                confusion += self._confusion_step(batch).numpy()
+                advance()
+        return Scores(list(self.settings.classes), np.asarray(confusion, np.int64))
+
+    def _confusion(self, batch: tuple[dict[str, tf.Tensor], tf.Tensor]) -> tf.Tensor:
+        inputs, labels = batch
+        classes = len(self.settings.classes)
+        predicted = tf.argmax(self.model.segmenter(inputs, training=False), axis=-1, output_type=tf.int32)
+        pairs = labels * classes + predicted  # negative where ignored, which a segment sum leaves out
+        return tf.reshape(tf.math.unsorted_segment_sum(tf.ones_like(pairs), pairs, classes**2), [classes, classes])
+
+    @contextmanager
+    def _inference_weights(self, refresh: bool) -> Iterator[None]:
+        """Swaps in the averaged weights and, with `refresh`, batch-norm statistics that are measured for them."""
+        segmenter = self.model.segmenter
+        refresh = refresh and self.settings.refresh_steps > 0
+        changed = segmenter.variables if refresh or self.settings.weight_average else []
+        before = [variable.numpy() for variable in changed]
+        if self.settings.weight_average:
+            self.model.optimizer.finalize_variable_values(segmenter.trainable_variables)
+        if refresh:
+            self._refresh_statistics()
+        yield
+        for variable, value in zip(changed, before, strict=True):
+            variable.assign(value)
+
+    def _refresh_statistics(self) -> None:
+        """Moving statistics lag behind the weights, which costs a short run several points."""
+        segmenter, steps = self.model.segmenter, min(self.settings.refresh_steps, self.steps * self.settings.epochs)
+        reset_statistics(segmenter)
+        sampler = SAMPLERS[self.settings.sampler](self.sampler.clouds, self.settings)
+        self._plan = sampler.plan(steps * self.settings.batch_size, self._random(self.settings.epochs))
+        step = self._on_replicas(self._compiled(lambda batch: segmenter(batch[0], training=True)))
+        for batch in itertools.islice(self._training_data, steps):
+            step(batch)
+
+    def _save(self, weights: list[np.ndarray]) -> None:
+        """The checkpoint goes last: a run that is killed before it repeats the epoch."""
+        state = [variable.numpy() for variable in self.model.state_variables] + self.sampler.state
+        if not is_chief(self.strategy):
+            return
+        self.run.write_weights("last", weights)
+        if self.history[-1] is max(self.history, key=lambda row: row["val_miou"]):
+            self.run.write_weights("best", weights)
+        self.run.write_history(self.history)
+        arrays = {f"{index:05}": array for index, array in enumerate(state)}
+        write_arrays(self.run.checkpoint, {"history": np.array(json.dumps(self.history)), **arrays})
+
+    def _diverged(self, epoch: int) -> Diverged:
+        kept = f"The checkpoint of epoch {epoch} is kept." if epoch else "No epoch had ended."
+        return Diverged(f"The loss is not finite in epoch {epoch + 1}. {kept} Try a lower learning_rate.")
+
+    def _random(self, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, epoch])
+
+    def _distribute(
+        self, clouds: Sequence[PreparedCloud], plan: Callable[[], Iterator[Entry]], training: bool
+    ) -> tf.distribute.DistributedDataset:
+        """Every worker computes the whole plan, and loads every n-th crop of it."""
+        geometry = (self.model if training else self.model.segmenter).geometry
+
+        def create(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            def share() -> Iterator[Entry]:
+                # A worker plans to the end of each round before it takes its crop, so all keep the same scores.
+                rounds = zip(*[plan()] * context.num_input_pipelines, strict=True)
+                return (entries[context.input_pipeline_id] for entries in rounds)
+
+            size = context.get_per_replica_batch_size(self.settings.batch_size)
+            return batches(self.run, clouds, share, geometry, size, training)
+
+        return self.strategy.distribute_datasets_from_function(create)
+
+    def _compiled(self, function: Callable) -> Callable:
+        return tf.function(function, jit_compile=self.settings.xla, autograph=False)
+
+    def _summed(self, function: Callable) -> Callable:
+        return lambda batch: tf.distribute.get_replica_context().all_reduce("sum", tf.cast(function(batch), tf.float64))
+
+    def _on_replicas(self, function: Callable) -> Callable:
+        """Runs `function` on every replica, and returns the first one's result."""
+
+        def run(batch: object) -> object:
+            return self.strategy.experimental_local_results(self.strategy.run(function, (batch,)))[0]
+
+        return tf.function(run, autograph=False)
