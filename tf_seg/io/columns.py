@@ -42,12 +42,17 @@ def plain_name(name: str) -> str:
     return re.sub(r"\W+", "_", UNIT_SUFFIX.sub("", name.strip()).lower()).strip("_").removeprefix("scalar_")
 
 
+def squeezed(name: str) -> str:
+    """The form in which `UserData`, `user data` and `user_data` are the same."""
+    return plain_name(name).replace("_", "")
+
+
 def canonical_names(stored: Sequence[str]) -> list[str]:
     """A distinct name for each column, under which all formats agree."""
     names = [plain_name(name) or f"column_{index + 1}" for index, name in enumerate(stored)]
+    given = [squeezed(name) for name in stored]
     for canonical, spellings in _SPELLINGS.items():
-        squeezed = [name.replace("_", "") for name in names]
-        found = [squeezed.index(spelling) for spelling in spellings if spelling in squeezed]
+        found = [given.index(spelling) for spelling in spellings if spelling in given]
         if found and canonical not in names:
             names[found[0]] = canonical
     distinct: dict[str, None] = {}

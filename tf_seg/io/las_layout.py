@@ -164,6 +164,9 @@ class Layout:
         )
         tail = min((start for start in starts if self.points_start <= start < self.size), default=self.size)
         if self.is_compressed:
+            # With no points there is a chunk table, and perhaps the layer sizes of one empty chunk.
+            if not self.count and tail - self.points_start > 128 + 4 * self.point_size:
+                raise damaged(self.path, "its header counts 0 points, but it holds some")
             return tail
         check_room(self.path, self.count, self.point_size, tail - self.points_start)
         room, rest = divmod(tail - self.points_start, self.point_size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.cloud import Cloud, class_codes
-from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_name
+from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_name, squeezed
 from tf_seg.io.units import METRES, Units, in_degrees, parse_units
 
 CHUNK_SIZE = 1_000_000
@@ -119,7 +119,7 @@ class Reader(ABC):
     def find(self, name: str) -> str | None:
         """The canonical name of the column that a user calls `name`."""
         exact = [canonical for canonical, stored in self.stored_names.items() if stored == name]
-        loose = [canonical for canonical, stored in self.stored_names.items() if plain_name(stored) == plain_name(name)]
+        loose = [canonical for canonical, stored in self.stored_names.items() if squeezed(stored) == squeezed(name)]
         return next((found for found in (*exact, plain_name(name), *loose) if found in self.dtypes), None)
 
     @property

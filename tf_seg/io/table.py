@@ -213,7 +213,8 @@ def read_table(path: str | Path, columns: int | None = None, dtype: npt.DTypeLik
             lines = file.read(1 << 12).removeprefix(codecs.BOM_UTF8).splitlines()
     except OSError as error:
         raise TfSegError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    first = next((line for line in lines if line.strip() and not line.startswith(COMMENTS)), b"0")
+    rows = (line for line in lines if line.strip() and not line.startswith(COMMENTS))
+    first = next((line for line in rows if not CONTROL.search(line)), b"0")
     delimiter = "," if b"," in first else " "
     dtypes = (np.dtype(dtype),) * (columns or _width(first, delimiter.encode()))
     for block in Rows(path, dtypes, Dialect(delimiter)).columns():

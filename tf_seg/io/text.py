@@ -5,7 +5,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -90,20 +90,39 @@ def read_head(path: Path) -> Head | None:
     rows = [index for index, line in enumerate(lines) if _is_row(line, dialect)]
     if not rows:
         return _empty_head(lines, len(data)) if len(data) < _HEAD_BYTES else None
+    model = _split(lines[rows[len(rows) // 2]], dialect)
+    rows = list(dropwhile(lambda index: _is_caption(_split(lines[index], dialect), model), rows))
     sample = [_split(lines[index], dialect) for index in rows if not CONTROL.search(lines[index])]
     sample = sample or [_split(CONTROL.sub(b" ", lines[rows[0]]), dialect)]
-    first = rows[0]
     # A row with a missing or miswritten value is still a row, and must not pass for a title.
-    while first and _is_faulty_row(lines[first - 1], dialect, sample[0]):
-        first -= 1
+    first = rows[0]
+    for index in reversed(range(first)):
+        cells = _split(lines[index], dialect)
+        if any(cells) and not _is_comment(lines[index]):
+            if not _is_faulty_row(cells, model):
+                break
+            first = index
     return _describe(lines[:first], dialect, offsets[first], sample)
 
 
-def _is_faulty_row(line: bytes, dialect: Dialect, model: list[str]) -> bool:
-    cells = _split(line, dialect)
-    numbers = sum(re.match(r"[-+]?\.?\d", cell) is not None for cell in cells)
-    is_numeric = numbers == len(cells) or len(cells) == len(model)
-    return numbers > 0 and is_numeric and _filled_width(cells) > 1 and not (_is_comment(line) or _has_axes(cells))
+def _is_like_number(cell: str) -> bool:
+    return re.match(r"[-+]?\.?\d|nan$", cell, re.IGNORECASE) is not None or cell in MISSING[1:]
+
+
+def _is_caption(cells: list[str], model: list[str]) -> bool:
+    """Whether a line with three numbers, such as `Site 4 12 2021`, is unlike the rows of points."""
+    return (
+        cells[0][:1].isalpha()
+        and not _is_like_number(cells[0])
+        and _filled_width(cells) != _filled_width(model)
+        and _is_like_number(model[0])
+    )
+
+
+def _is_faulty_row(cells: list[str], model: list[str]) -> bool:
+    numbers = sum(map(_is_like_number, cells))
+    is_numeric = numbers == len(cells) or (len(cells) == len(model) and 2 * numbers >= sum(map(bool, cells)))
+    return is_numeric and _filled_width(cells) > 1
 
 
 def _empty_head(lines: list[bytes], size: int) -> Head | None:
