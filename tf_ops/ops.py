@@ -1,5 +1,6 @@
 """The public ops. Coordinates are float32, indices are int32, and every tie goes to the lower index."""
 
+import operator
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -120,6 +121,7 @@ def _cloud(value: TensorLike, name: str) -> tf.Tensor:
 
 
 def _positive(k: int) -> int:
+    k = operator.index(k)
     if k < 1:
         raise ValueError(f"k must be at least 1, but is {k}")
     return k

@@ -19,10 +19,15 @@ def traced(*signature: tf.TensorSpec) -> Callable[[Callable[..., Any]], Any]:
         with tf.device("CPU:0"):
             return function(*arguments)
 
-    # Inlined, each call of a pyramid would be optimised anew, for seconds in all.
-    return lambda function: tf.function(
-        functools.partial(on_cpu, function), signature, autograph=False, experimental_attributes={"_noinline": True}
-    )
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        # The graph optimiser would spend seconds on a pyramid if it made a copy for each call. It does so to inline a
+        # function, or to specialise one for a constant argument, and it cannot see through GuaranteeConst.
+        graph = tf.function(
+            functools.partial(on_cpu, function), signature, autograph=False, experimental_attributes={"_noinline": True}
+        )
+        return lambda *arguments: graph(*(tf.raw_ops.GuaranteeConst(input=argument) for argument in arguments))
+
+    return decorate
 
 
 def loop(condition: Callable[..., Any], body: Callable[..., Any], *state: Any) -> Any:

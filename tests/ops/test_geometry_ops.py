@@ -139,9 +139,8 @@ def test_a_grid_may_span_two_million_cells_on_every_axis():
 
 
 def test_a_point_that_rounding_leaves_below_the_origin_keeps_a_cell_of_its_own():
-    size = np.float32(0.04)
-    starts = np.nextafter(np.arange(1, 100, dtype=np.float32) * size, 0)
-    low = starts[np.floor(starts * (1 / size)) * size > starts][0]
+    low, size = np.float32([-0.4, 0.04])
+    assert np.floor(low * (1 / size)) * size > low
     assert_array_equal(tf_ops.grid_subsample([[low, 1, 0], [low + 0.01, 1, 0], [9, 0.97, 0]], size).cells, [1, 2, 0])
 
 

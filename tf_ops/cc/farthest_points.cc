@@ -15,7 +15,8 @@ static_assert(kFanOut == kLeafSize && kFanOut % kLanes == 0);
 
 using Column = float[kFanOut];
 
-// For each child of a node: its lowest corner, and its farthest point from the chosen set. A leaf's children are points.
+// For each child of a node: its lowest corner, and its farthest point from the chosen set. A leaf's children are
+// points.
 struct alignas(64) Children {
   Column low[3];
   Column distance;  // Squared; negative where there is no child.

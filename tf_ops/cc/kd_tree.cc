@@ -9,19 +9,18 @@ constexpr int64_t kMinParallelPoints = 4096;
 
 Box Bound(const Point* points, int64_t size) {
   const hn::FixedTag<float, 4> row;
-  const hn::RebindToSigned<decltype(row)> int_row;
   auto low = hn::Load(row, points->xyz), high = low;
-  auto first = hn::BitCast(int_row, low);
+  int32_t first = points->index;
   for (int64_t i = 1; i < size; ++i) {
     const auto point = hn::Load(row, points[i].xyz);
     low = hn::Min(low, point);
     high = hn::Max(high, point);
-    first = hn::Min(first, hn::BitCast(int_row, point));
+    first = std::min(first, points[i].index);
   }
   Box box;
   hn::StoreN(low, row, box.low, 3);
   hn::StoreN(high, row, box.high, 3);
-  box.first = hn::ExtractLane(first, 3);
+  box.first = first;
   return box;
 }
 
@@ -45,46 +44,63 @@ int64_t SortKey(const Point& point, int axis) {
   return int64_t{bits ^ ((bits >> 31) & INT32_MAX)} * (int64_t{1} << 32) + point.index;
 }
 
-// Moves the points that precede `*pivot` ahead of it, with no branch to mispredict, and returns its new place.
-Point* Partition(Point* begin, Point* end, Point* pivot, int axis) {
-  std::swap(*pivot, end[-1]);
-  const int64_t limit = SortKey(end[-1], axis);
-  Point* boundary = begin;
-  for (Point* point = begin; point < end - 1; ++point) {
-    const bool precedes = SortKey(*point, axis) < limit;
-    std::swap(*point, *boundary);
-    boundary += precedes;
-  }
-  std::swap(*boundary, end[-1]);
-  return boundary;
-}
-
-// Quickselect, with the median of three pseudo-random points as its pivot.
-void SplitAt(Point* begin, Point* middle, Point* end, int axis) {
-  uint32_t random = begin->index;
+// The key that has `rank` keys below it, by vectorised quickselect. Overwrites `keys`, up to a whole vector.
+int64_t SelectKey(int64_t* keys, int64_t size, int64_t rank) {
+  const hn::CappedTag<int64_t, kLeafSize> tag;
+  const int64_t lanes = hn::Lanes(tag);
+  uint32_t random = keys[0];
   const auto draw = [&] {
     random = random * 1664525u + 1013904223u;
-    return begin + (uint64_t{random} * (end - begin) >> 32);
+    return keys[uint64_t{random} * size >> 32];
   };
-  while (begin < middle && middle < end) {
-    Point *a = draw(), *b = draw(), *c = draw();
-    const int64_t ka = SortKey(*a, axis), kb = SortKey(*b, axis), kc = SortKey(*c, axis);
-    Point* pivot = Partition(begin, end, (ka < kb) == (kb < kc) ? b : (ka < kb) == (ka < kc) ? c : a, axis);
-    if (pivot < middle) {
-      begin = pivot + 1;
-    } else {
-      end = pivot;
+  const auto remaining = [&](int64_t i) { return hn::Lt(hn::Iota(tag, 0), hn::Set(tag, size - i)); };
+  while (true) {
+    const int64_t a = draw(), b = draw(), c = draw();
+    const int64_t pivot = std::max(std::min(a, b), std::min(std::max(a, b), c));
+    int64_t below = 0;
+    for (int64_t i = 0; i < size; i += lanes) {
+      below += hn::CountTrue(tag, hn::And(remaining(i), hn::Lt(hn::LoadU(tag, keys + i), hn::Set(tag, pivot))));
     }
+    if (below == rank) return pivot;
+    // Inverting every bit reverses the order, so one loop keeps either side of the pivot.
+    const int64_t invert = below < rank ? -1 : 0;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < size; i += lanes) {
+      const auto some = hn::LoadU(tag, keys + i);
+      const auto on_side = hn::Lt(hn::Xor(some, hn::Set(tag, invert)), hn::Set(tag, pivot ^ invert));
+      const auto keep = hn::And(remaining(i), on_side);
+      hn::StoreU(hn::Compress(some, keep), tag, keys + kept);
+      kept += hn::CountTrue(tag, keep);
+    }
+    rank -= invert & (below + 1);
+    size = kept;
   }
 }
 
-void Arrange(Point* points, int64_t size, const Parallel& parallel) {
+// Moves the `left` lowest points along `axis` to the front, with no branch to mispredict.
+void Split(Point* points, int64_t* keys, int64_t size, int64_t left, int axis) {
+  for (int64_t i = 0; i < size; ++i) keys[i] = SortKey(points[i], axis);
+  const int64_t limit = SelectKey(keys, size, left);
+  int64_t misplaced = 0;
+  for (int64_t i = 0; i < left; ++i) {
+    keys[misplaced] = i;
+    misplaced += SortKey(points[i], axis) >= limit;
+  }
+  for (int64_t i = left, found = misplaced; i < size; ++i) {
+    keys[found] = i;
+    found += SortKey(points[i], axis) < limit;
+  }
+  for (int64_t i = 0; i < misplaced; ++i) std::swap(points[keys[i]], points[keys[misplaced + i]]);
+}
+
+// `keys` is scratch space, as long as the points' leaves.
+void Arrange(Point* points, int64_t* keys, int64_t size, const Parallel& parallel) {
   if (size <= kLeafSize) return;
   int64_t left = kLeafSize;
   while (2 * left < size) left *= 2;
-  SplitAt(points, points + left, points + size, WidestAxis(Bound(points, size)));
+  Split(points, keys, size, left, WidestAxis(Bound(points, size)));
   const auto arrange_side = [&](int64_t right) {
-    Arrange(points + right * left, right ? size - left : left, parallel);
+    Arrange(points + right * left, keys + right * left, right ? size - left : left, parallel);
   };
   if (size > kMinParallelPoints) return parallel(2, arrange_side);
   arrange_side(0);
@@ -99,7 +115,8 @@ std::vector<Point> KdOrder(Cloud cloud, const Parallel& parallel) {
     const float* xyz = cloud.xyz + int64_t{3} * i;
     points[i] = {{xyz[0], xyz[1], xyz[2]}, i};
   }
-  Arrange(points.data(), cloud.size, parallel);
+  std::vector<int64_t> keys(CeilDiv(cloud.size, kLeafSize) * kLeafSize);
+  Arrange(points.data(), keys.data(), cloud.size, parallel);
   return points;
 }
 

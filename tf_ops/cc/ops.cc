@@ -70,8 +70,8 @@ absl::Status CheckCloud(const Tensor& cloud, int rank, const std::string& name) 
 absl::Status CheckSearch(const Tensor& points, const Tensor& queries) {
   TF_RETURN_IF_ERROR(CheckCloud(points, 3, "points"));
   TF_RETURN_IF_ERROR(CheckCloud(queries, 3, "queries"));
-  TF_RETURN_IF_ERROR(RequireShape(queries.dim_size(0) == points.dim_size(0), queries,
-                                  "queries must have the batch size of points"));
+  TF_RETURN_IF_ERROR(
+      RequireShape(queries.dim_size(0) == points.dim_size(0), queries, "queries must have the batch size of points"));
   return Require(points.dim_size(1) > 0 || queries.dim_size(1) == 0, "points must not be empty");
 }
 

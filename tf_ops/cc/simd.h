@@ -28,8 +28,8 @@ HWY_INLINE Floats SquaredDistance(const Vectors& a, const Vectors& b) {
 
 // Rounding is monotonic, so this never exceeds the SquaredDistance of a point in the box: pruning by it is exact.
 HWY_INLINE Floats SquaredDistanceToBox(const Vectors& point, const Vectors& low, const Vectors& high) {
-  return SquaredDistance(point, {hn::Clamp(point.x, low.x, high.x), hn::Clamp(point.y, low.y, high.y),
-                                 hn::Clamp(point.z, low.z, high.z)});
+  return SquaredDistance(
+      point, {hn::Clamp(point.x, low.x, high.x), hn::Clamp(point.y, low.y, high.y), hn::Clamp(point.z, low.z, high.z)});
 }
 
 }  // namespace tf_ops
