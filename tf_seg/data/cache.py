@@ -1,7 +1,6 @@
 """Prepared clouds: voxels on disk, memory-mapped when a crop needs them."""
 
 import functools
-import hashlib
 import json
 import logging
 import os
@@ -11,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import tensorflow as tf
 from filelock import FileLock
 
 from tf_seg.atomic import replacing
 from tf_seg.data.dataset import Source
+from tf_seg.data.fingerprint import cache_root, fingerprint
 from tf_seg.data.spool import Spool
 from tf_seg.data.voxels import LEAF, find_origin, leaf_boxes, localize, spacing, voxelize
 from tf_seg.progress import progress_bar
@@ -64,10 +63,6 @@ def _mapped(path: Path) -> np.ndarray:
     return np.asarray(np.memmap(path, np.float32, "r"))
 
 
-def cache_root() -> Path:
-    return Path(os.environ.get("TF_SEG_DATA_CACHE") or platformdirs.user_cache_path("tf-seg") / "clouds")
-
-
 def prepare(sources: Sequence[Source], settings: Settings) -> list[PreparedCloud]:
     """Opens each source's voxels, first preparing in parallel those that are missing or out of date.
 
@@ -75,7 +70,7 @@ def prepare(sources: Sequence[Source], settings: Settings) -> list[PreparedCloud
     """
     shared = json.dumps([LAYOUT, settings.model_dump(mode="json", include=_KEYS)])
     root = cache_root()
-    folders = [root / _fingerprint(source, shared) for source in sources]
+    folders = [root / fingerprint(source, shared) for source in sources]
     if missing := [pair for pair in zip(sources, folders, strict=True) if not pair[1].exists()]:
         root.mkdir(parents=True, exist_ok=True)
         build = functools.partial(_build, settings=settings, reduce=_reducer(settings))
@@ -102,11 +97,6 @@ def feature_scaling(clouds: Sequence[PreparedCloud], settings: Settings) -> dict
         for index, name in enumerate(column_names(settings.features))
         if name in settings.features
     }
-
-
-def _fingerprint(source: Source, shared: str) -> str:
-    stamps = [(str(path.absolute()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in source.files]
-    return hashlib.sha256(json.dumps([shared, source.name, source.version, stamps]).encode()).hexdigest()[:32]
 
 
 def _reducer(settings: Settings) -> Callable:
