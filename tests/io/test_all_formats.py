@@ -135,6 +135,16 @@ def test_a_new_field_keeps_the_existing_classes(tmp_path, suffix, count):
         read_cloud(result, label_field="truth")
 
 
+@pytest.mark.parametrize("suffix", WRITTEN)
+def test_fields_of_any_numeric_type_and_any_script_survive(tmp_path, suffix):
+    fields = {"水": np.array([True, False]), "é": np.float16([0.5, 2]), "big": np.array([2**40, -1])}
+    write_cloud(Cloud(np.eye(2, 3), fields=fields), tmp_path / f"a{suffix}")
+    found = read_cloud(tmp_path / f"a{suffix}").fields
+    assert all(np.array_equal(found[name], values) for name, values in fields.items())
+    if suffix == ".npy":
+        assert np.load(tmp_path / "a.npy").dtype.names == ("x", "y", "z", *fields)
+
+
 def test_a_bare_list_is_written_from_a_memory_map(tmp_path):
     write_cloud(sample(3), tmp_path / "a.xyz")
     labels = np.memmap(tmp_path / "map", np.int16, "w+", shape=3)

@@ -27,7 +27,7 @@ REAL = [
 ]
 
 
-def noise(path, point_format=6, count=300, vlrs=(), version=None):
+def noise(path, point_format=6, count=300, vlrs=(), version=None, one_waveform_channel=True):
     """A file, written by laspy, in which every bit of every record is random."""
     header = laspy.LasHeader(point_format=point_format, version=version)
     header.add_extra_dim(laspy.ExtraBytesParams("Amplitude", "i2", scales=[0.5], offsets=[3]))
@@ -35,8 +35,8 @@ def noise(path, point_format=6, count=300, vlrs=(), version=None):
     header.extra_vlr_bytes = b"\xdd\xcc"
     raw = np.random.default_rng(point_format).bytes(count * header.point_format.size)
     las = laspy.LasData(header, laspy.PackedPointRecord.from_buffer(bytearray(raw), header.point_format))
-    if point_format >= 9:
-        las.scanner_channel[:] = 0
+    if point_format >= 9 and one_waveform_channel:
+        las.scanner_channel[:] = 2
     if header.version.minor == 4:
         las.evlrs = VLRList([laspy.VLR("vendor", 8, "more", b"after the points")])
     las.write(path)
@@ -128,9 +128,20 @@ def test_pdal_reads_added_dimensions(shared, tmp_path, name):
     assert found["Classification"] == (reader.count, pytest.approx(labels.mean()))
 
 
-@pytest.mark.parametrize("extra", [(), ("score",)])
-def test_copc_keeps_its_order_and_answers_the_same_queries(shared, tmp_path, extra):
+def paged(source, path):
+    """A copy of a COPC file whose root page only points at a second page."""
+    data = source.read_bytes()
+    root, size = struct.unpack_from("<QQ", data, 469)
+    path.write_bytes(data + struct.pack("<4iQii", 0, 0, 0, 0, root, size, -1))
+    patch(path, root - 40, "<Q", size + 32)
+    patch(path, 469, "<QQ", len(data), 32)
+    return path
+
+
+@pytest.mark.parametrize(("extra", "is_paged"), [((), False), (("score",), False), (("score",), True)])
+def test_copc_keeps_its_order_and_answers_the_same_queries(shared, tmp_path, extra, is_paged):
     source, result = shared / "data/formats/simple.copc.laz", tmp_path / "out.copc.laz"
+    source = paged(source, tmp_path / "paged.copc.laz") if is_paged else source
     reader = open_cloud(source)
     labels = laspy.read(source).X % 200
     write_labelled(reader, result, labels, extra={name: labels.astype(np.float32) for name in extra})
@@ -169,6 +180,22 @@ def test_waveforms_inside_a_1_3_file_move_with_their_offset(tmp_path):
     write_labelled(open_cloud(source), tmp_path / "b.laz", np.ones(300, int), field="new")
     data = (tmp_path / "b.laz").read_bytes()
     assert data[struct.unpack_from("<Q", data, 227)[0] :] == b"waveform record"
+
+
+@pytest.mark.parametrize("point_format", [9, 10])
+def test_wave_packets_on_several_channels_are_written_as_las_only(tmp_path, point_format):
+    source = noise(tmp_path / "a.las", point_format, one_waveform_channel=False)
+    with pytest.raises(TfSegError, match=r"wave packets.*Write \.las"):
+        check_writable(open_cloud(source), tmp_path / "b.laz", [2])
+    write_labelled(open_cloud(source), tmp_path / "b.las", read_cloud(source).labels)
+    assert (tmp_path / "b.las").read_bytes() == source.read_bytes()
+
+
+def test_older_wave_packets_are_compressed_under_the_version_that_laszip_reads(tmp_path):
+    source = noise(tmp_path / "a.las", 5)
+    write_labelled(open_cloud(source), tmp_path / "b.laz", read_cloud(source).labels)
+    assert struct.pack("<3H", 9, 29, 1) in anatomy(tmp_path / "b.laz")[1][-1]
+    assert np.array_equal(records(tmp_path / "b.laz"), records(source))
 
 
 def test_undescribed_bytes_are_described_before_a_dimension_is_added(tmp_path):

@@ -142,6 +142,12 @@ def test_rows_with_no_coordinates_keep_their_place(tmp_path):
     assert cloud.labels.tolist() == [0, 4, 5, 6, 0]
 
 
+@pytest.mark.parametrize("error", ["#N/A", "#VALUE!", "#DIV/0!"])
+def test_a_spreadsheet_error_is_a_missing_value_and_not_a_comment(tmp_path, error):
+    cloud = read_cloud(save(tmp_path, f"x,y,z\n{error},2,3\n# a comment\n4,5,6\n{error},8,9\n"))
+    assert np.array_equal(cloud.xyz, [[np.nan, 2, 3], [4, 5, 6], [np.nan, 8, 9]], equal_nan=True)
+
+
 def test_names_can_state_the_unit(tmp_path):
     assert read_cloud(save(tmp_path, "X [ft],Y [ft],Z [m]\n1,2,3\n")).units == (0.3048, 0.3048, 1)
 

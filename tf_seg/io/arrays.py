@@ -33,8 +33,8 @@ def _stream(path: Path, member: str | None) -> Iterator[IO[bytes]]:
                 yield stack.enter_context(path.open("rb"))
             else:
                 yield stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open(member))
-    except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        raise damaged(path, f"NumPy cannot read it ({str(error).splitlines()[0]})") from error
+    except (ValueError, EOFError, TokenError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+        raise damaged(path, "NumPy cannot read it") from error
 
 
 @dataclass(frozen=True)

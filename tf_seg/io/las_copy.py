@@ -29,6 +29,7 @@ from tf_seg.io.reader import CHUNK_SIZE, copy_bytes, damaged
 _NODE = np.dtype([("key", "<4i4"), ("offset", "<u8"), ("size", "<i4"), ("count", "<i4")])
 _ROOT_PAGE = 40
 _INDEX_START = 24
+_WAVE_PACKET_ITEM, _WAVE_PACKET_BYTES = 9, 29
 _MOST_EXTRAS = 0xFFFF // DESCRIPTOR.size
 
 
@@ -59,10 +60,22 @@ class LasCopy:
             output.check_codes(*reader.code_range(output.label))
         if output.destination.name.lower().endswith(".copc.laz") and not self.keeps_octree:
             raise output.refuse("the source has no COPC octree", "Write plain .laz")
+        if self.compresses and self.layout.point_format >= 9 and self._has_waveforms_on_several_channels():
+            raise output.refuse("the LAZ compressor would alter the wave packets of its scanner channels", "Write .las")
         # Records that are rewritten, or that would describe the new file wrongly.
         self.dropped = {LASZIP} | ({EXTRA_BYTES} if output.added else set())
         if self.layout.is_copc and not self.keeps_octree:
             self.dropped |= {COPC_INFO, COPC_HIERARCHY}
+
+    def _has_waveforms_on_several_channels(self) -> bool:
+        """lazrs 0.8 garbles a wave packet where the channel changes, as LASzip confirms. Empty ones are safe."""
+        channels, has_waveforms = set(), False
+        for rows in self.layout.points(CHUNK_SIZE):
+            points = self.reader.standard(rows)
+            channels.update(np.unique(points["scanner_channel"]).tolist())
+            end = points.point_format.size
+            has_waveforms |= bool(rows[:, end - _WAVE_PACKET_BYTES : end].any())
+        return has_waveforms and len(channels) > 1
 
     def write(self, path: Path) -> None:
         layout, laszip = self.layout, self._laszip()
@@ -83,13 +96,16 @@ class LasCopy:
         layout = self.layout
         if not self.compresses:
             return b""
-        has_fixed_chunks = bool(layout.chunks) and not lazrs.LazVlr(layout.laszip).uses_variable_size_chunks()
+        has_fixed_chunks = layout.has_small_chunks and not lazrs.LazVlr(layout.laszip).uses_variable_size_chunks()
         if not self.output.added and (has_fixed_chunks or self.keeps_octree):
             return layout.laszip
         extra_size = self.point_size - layout.point_size + sum(extra.dtype.itemsize for extra in self.reader.extras)
         fresh = bytes(
             lazrs.LazVlr.new_for_compression(layout.point_format, extra_size, self.keeps_octree).record_data()
         )
+        # lazrs gives the wave packets of formats 4 and 5 a version 2, which LASzip rejects. The coding is version 1's.
+        item = struct.pack("<2H", _WAVE_PACKET_ITEM, _WAVE_PACKET_BYTES)
+        fresh = fresh.replace(item + b"\x02", item + b"\x01")
         return fresh[:16] + layout.laszip[16:32] + fresh[32:] if layout.index_start else fresh
 
     def _vlrs(self, laszip: bytes) -> list[bytes]:

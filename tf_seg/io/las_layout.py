@@ -13,7 +13,7 @@ from typing import BinaryIO
 import lazrs
 import numpy as np
 
-from tf_seg.io.reader import check_room, damaged, read_records
+from tf_seg.io.reader import CHUNK_SIZE, check_room, damaged, read_records
 
 # The header fields that are read or patched: type and byte offset.
 _FIELDS = {
@@ -114,7 +114,7 @@ class Layout:
             raise damaged(self.path, "its scales or offsets are not usable numbers")
 
     def _read_records(self, file: BinaryIO, form: struct.Struct, start: int, count: int) -> list[Record]:
-        records = []
+        records: list[Record] = []
         limit = self.points_start if form is VLR else self.size
         for _ in range(count):
             if start + form.size > limit or (form is EVLR and start < self.points_start):
@@ -149,6 +149,11 @@ class Layout:
     def is_copc(self) -> bool:
         """Whether the octree is there to keep. Some tools leave its records in a file that they have rechunked."""
         return bool(self.find(COPC_INFO) and self.find(COPC_HIERARCHY)) and self.laszip[12:16] == b"\xff" * 4
+
+    @property
+    def has_small_chunks(self) -> bool:
+        """Whether lazrs may work in parallel, for which it holds whole chunks in memory."""
+        return 0 < max((count for count, _ in self.chunks), default=0) <= CHUNK_SIZE
 
     @property
     def index_start(self) -> int:
@@ -215,7 +220,8 @@ class Layout:
             return
         with self.path.open("rb") as file, decoding(self.path):
             file.seek(self.points_start)
-            decompressor = (lazrs.ParLasZipDecompressor if self.chunks else lazrs.LasZipDecompressor)(file, self.laszip)
+            kind = lazrs.ParLasZipDecompressor if self.has_small_chunks else lazrs.LasZipDecompressor
+            decompressor = kind(file, self.laszip)
             for size in sizes:
                 rows = np.empty(size, row)
                 decompressor.decompress_many(rows.reshape(-1))

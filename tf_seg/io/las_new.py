@@ -10,7 +10,7 @@ import numpy as np
 from tf_seg.io.cloud import color_scale
 from tf_seg.io.columns import AXES, COLORS
 from tf_seg.io.las_copy import check_extras
-from tf_seg.io.output import MOST_DECIMALS, Output
+from tf_seg.io.output import MOST_DECIMALS, Output, storable
 from tf_seg.io.reader import Table
 
 logger = logging.getLogger(__name__)
@@ -79,11 +79,8 @@ class NewLas:
             logger.warning(
                 "%s: LAS rounds the coordinates to %g; PLY would keep them exact", self.output.destination, step
             )
-        storable = {"b": np.dtype(np.uint8), "f": np.dtype(np.float32)}
         for name, dtype in self.extras.items():
-            self.header.add_extra_dim(
-                laspy.ExtraBytesParams(name, np.promote_types(dtype, storable.get(dtype.kind, dtype)))
-            )
+            self.header.add_extra_dim(laspy.ExtraBytesParams(name, storable(dtype)))
         with laspy.open(path, "w", header=self.header) as writer:
             for table in self.output.tables():
                 writer.write_points(self._points(table))

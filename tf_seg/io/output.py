@@ -14,6 +14,11 @@ from tf_seg.io.reader import Reader, Table, integer_range
 MOST_DECIMALS = 9
 
 
+def storable(dtype: np.dtype) -> np.dtype:
+    """The type in which LAS and PLY hold a column: they have no booleans or half floats."""
+    return np.dtype({"b1": "u1", "f2": "f4"}.get(dtype.str[1:], dtype.str))
+
+
 @dataclass(frozen=True)
 class Span:
     """The values of a column: the least and greatest, and the decimal places that they need, up to `MOST_DECIMALS`.

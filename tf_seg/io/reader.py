@@ -152,7 +152,7 @@ class Reader(ABC):
         for columns in _regroup(self._read(size), size):
             total += len(columns[0])
             pairs = zip(self.dtypes.items(), columns, strict=True)
-            yield {name: np.require(values, dtype, "CW") for (name, dtype), values in pairs}
+            yield {name: np.require(values, dtype, ["C", "W"]) for (name, dtype), values in pairs}
         if self.count is not None and total != self.count:
             raise damaged(self.path, f"its header promises {self.count:,} points, and it holds {total:,}")
 

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 BLOCK_BYTES = 1 << 23
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None")
-COMMENTS = (b"#", b"//")
+_SPREADSHEET_ERRORS = ("#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING = ("", "NA", "N/A", "n/a", "null", "NULL", "None", *_SPREADSHEET_ERRORS)
+# A spreadsheet's error in the first column, in any language, must not turn its row into a comment.
+COMMENT = re.compile(rb'[ \t"]*(//|#(?!N/A|NV\b|#+[,;\t]|[A-Z/0]+[!?]))')
 TEXT = np.dtype(object)
 CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _MOST_STRAY_BYTES = 2
@@ -140,7 +142,7 @@ class Rows:
             line = line.removeprefix(codecs.BOM_UTF8)
             content = line.strip(padding)
             is_count = self.dialect.has_counts and content.isdigit()
-            if not content or is_count or content.startswith(COMMENTS) or line == self.dialect.header:
+            if not content or is_count or COMMENT.match(line) or line == self.dialect.header:
                 return b""
             if delimiter == b" ":
                 return b" ".join(line.split())
@@ -172,7 +174,7 @@ class Rows:
             low, high = (middle, high) if is_sound else (low, middle)
         found, width = _width(lines[low], self.dialect.delimiter.encode()), len(self.dtypes)
         fault = (
-            f"has {found} values where {width} are expected, so the file may be truncated"
+            f"has {found} value{'s' * (found != 1)} where {width} are expected, so the file may be truncated"
             if found != width
             else f"has a value that is not a plain number with {self.dialect.decimal!r} as its decimal mark"
         )
@@ -213,7 +215,7 @@ def read_table(path: str | Path, columns: int | None = None, dtype: npt.DTypeLik
             lines = file.read(1 << 12).removeprefix(codecs.BOM_UTF8).splitlines()
     except OSError as error:
         raise TfSegError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    rows = (line for line in lines if line.strip() and not line.startswith(COMMENTS))
+    rows = (line for line in lines if line.strip() and not COMMENT.match(line))
     first = next((line for line in rows if not CONTROL.search(line)), b"0")
     delimiter = "," if b"," in first else " "
     dtypes = (np.dtype(dtype),) * (columns or _width(first, delimiter.encode()))

@@ -13,7 +13,7 @@ import numpy as np
 from tf_seg.errors import TfSegError
 from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, UNIT_SUFFIX, canonical_names, guess_columns
 from tf_seg.io.reader import Reader, check_room, damaged
-from tf_seg.io.table import COMMENTS, CONTROL, MISSING, TEXT, Dialect, Rows
+from tf_seg.io.table import COMMENT, CONTROL, MISSING, TEXT, Dialect, Rows
 from tf_seg.io.units import LENGTHS, describe_units, in_degrees
 
 _HEAD_BYTES = 1 << 16
@@ -60,12 +60,8 @@ def _filled_width(cells: Sequence[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
 
 
-def _is_comment(line: bytes) -> bool:
-    return line.lstrip(b' \t"').startswith(COMMENTS)
-
-
 def _is_row(line: bytes, dialect: Dialect) -> bool:
-    return not _is_comment(line) and _count_numbers(_split(line, dialect), dialect) >= 3
+    return not COMMENT.match(line) and _count_numbers(_split(line, dialect), dialect) >= 3
 
 
 def _names(line: bytes, dialect: Dialect) -> list[str]:
@@ -85,7 +81,7 @@ def read_head(path: Path) -> Head | None:
     lines = data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
     offsets = list(accumulate(map(len, lines), initial=len(data) - sum(map(len, lines))))
     lines = lines[:-1] if len(data) == _HEAD_BYTES else lines
-    trial = [line for line in lines if line.strip() and not _is_comment(line)][:_TRIAL_LINES]
+    trial = [line for line in lines if line.strip() and not COMMENT.match(line)][:_TRIAL_LINES]
     dialect = max(_DIALECTS, key=lambda option: sum(_count_numbers(_split(line, option), option) for line in trial))
     rows = [index for index, line in enumerate(lines) if _is_row(line, dialect)]
     if not rows:
@@ -98,7 +94,7 @@ def read_head(path: Path) -> Head | None:
     first = rows[0]
     for index in reversed(range(first)):
         cells = _split(lines[index], dialect)
-        if any(cells) and not _is_comment(lines[index]):
+        if any(cells) and not COMMENT.match(lines[index]):
             if not _is_faulty_row(cells, model):
                 break
             first = index
@@ -114,7 +110,7 @@ def _is_caption(cells: list[str], model: list[str]) -> bool:
     return (
         cells[0][:1].isalpha()
         and not _is_like_number(cells[0])
-        and _filled_width(cells) != _filled_width(model)
+        and len(cells) != len(model)
         and _is_like_number(model[0])
     )
 
@@ -131,7 +127,7 @@ def _empty_head(lines: list[bytes], size: int) -> Head | None:
     for dialect in _DIALECTS:
         if any(_has_axes(_names(line, dialect)) for line in content[-1:]):
             return _describe(lines, dialect, size, [])
-    if all(_is_comment(line) or line.strip().isdigit() for line in content) and len(content) < 3:
+    if all(COMMENT.match(line) or line.strip().isdigit() for line in content) and len(content) < 3:
         return _describe(lines, Dialect(), size, [])
     return None
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 
 from tf_seg.io.columns import AXES, COLORS
-from tf_seg.io.output import Output
+from tf_seg.io.output import Output, storable
 from tf_seg.io.ply import TYPE_NAMES, PlyReader
 from tf_seg.io.reader import CHUNK_SIZE, Table, copy_bytes
 from tf_seg.io.table import Dialect, Rows, write_rows
@@ -75,10 +75,8 @@ class NewPly:
     def _type(self, name: str, dtype: np.dtype) -> np.dtype:
         if name in COLORS and dtype.itemsize > 1:  # Viewers expect bytes.
             return self.output.span(name).narrowest("u1", "u2") or np.dtype("f8")
-        if dtype.str[1:] in TYPE_NAMES:
-            return dtype
-        if dtype.itemsize < 8:
-            return np.dtype("u1" if dtype.kind == "b" else "f4")
+        if storable(dtype).str[1:] in TYPE_NAMES:
+            return storable(dtype)
         narrower = self.output.span(name).narrowest(*(() if name in AXES else ("i4", "u4")), "f8")
         if narrower is None:
             raise self.output.refuse(f"PLY has no type that holds the values of {name}", "Write text or NumPy")
@@ -141,9 +139,11 @@ class Numpy:
     def write(self, path: Path) -> None:
 
         description = np.lib.format.dtype_to_descr(np.dtype(list(self.output.dtypes.items())))
+        # NumPy's public header writers take only Latin-1 names; escapes in the header's literal take any.
+        header = ascii({"descr": description, "fortran_order": False, "shape": (self.output.count,)}).encode()
+        header += b" " * (-(len(header) + 13) % 64) + b"\n"
         with path.open("wb") as file:
-            header = {"descr": description, "fortran_order": False, "shape": (self.output.count,)}
-            np.lib.format.write_array_header_2_0(file, header)
+            file.write(np.lib.format.magic(2, 0) + len(header).to_bytes(4, "little") + header)
             _write_records(file, self.output.tables(), self.output.dtypes)
 
 
