@@ -29,7 +29,8 @@ def find_origin(xyz: tf.Tensor, settings: Settings) -> tf.Tensor:
     if settings.origin == "corner":
         return tf.reduce_min(xyz, axis=0)
     sample = tf.transpose(xyz[:: tf.shape(xyz)[0] // 4096 + 1])
-    return tf.raw_ops.NthElement(input=sample, n=tf.shape(sample)[1] // 2)
+    # The median often lies on flat ground, which half a cell's shift keeps from being split between two layers.
+    return tf.raw_ops.NthElement(input=sample, n=tf.shape(sample)[1] // 2) - settings.grid_size / 2
 
 
 def localize(xyz: tf.Tensor, origin: tf.Tensor, settings: Settings) -> tf.Tensor:

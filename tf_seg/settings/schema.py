@@ -10,6 +10,8 @@ from tf_seg.settings.features import HEIGHT_CELLS, column_names
 
 
 def _listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
     return value if isinstance(value, list | tuple) else () if value is None else (value,)
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,6 +20,14 @@ class EpochPrinter(keras.callbacks.Callback):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.epochs, self.names = settings.epochs, list(settings.classes)
+
+    def on_train_begin(self, logs: None = None) -> None:
+        self.compiling_since: float | None = time.perf_counter()
+
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, float]) -> None:
+        if self.compiling_since:
+            console.print(f"The first step took {time.perf_counter() - self.compiling_since:.0f} s, with compiling.")
+            self.compiling_since = None
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, float]) -> None:
         left = datetime.timedelta(seconds=round(logs["seconds"] * (self.epochs - epoch - 1)))

@@ -79,7 +79,7 @@ class Trainer:
         while len(self.history) < (until or self.settings.epochs) and not self.model.stop_training:
             epoch, started = len(self.history), time.perf_counter()
             listeners.on_epoch_begin(epoch)
-            logs = self._train_epoch(epoch)
+            logs = self._train_epoch(epoch, listeners)
             with self._inference_weights(refresh=epoch + 1 == self.settings.epochs):
                 scores = self._validate()
                 weights = self.model.segmenter.get_weights()
@@ -108,18 +108,20 @@ class Trainer:
             variable.assign(value)
         self.sampler.restore(arrays[len(variables) :])
 
-    def _train_epoch(self, epoch: int) -> dict[str, float]:
+    def _train_epoch(self, epoch: int, listeners: keras.callbacks.CallbackList) -> dict[str, float]:
         rate = float(self.model.optimizer.learning_rate)
         self._plan = self.sampler.plan(self.steps * self.settings.batch_size, self._random(epoch))
         rows, waited, data = [], 0.0, iter(self._training_data)
         with progress_bar(f"Epoch {epoch + 1}/{self.settings.epochs}", self.steps, "steps") as advance:
-            for _ in range(self.steps):
+            for step in range(self.steps):
+                listeners.on_train_batch_begin(step)
                 asked = time.perf_counter()
                 batch = next(data)
                 waited += time.perf_counter() - asked
                 rows.append({name: float(value) for name, value in self._train_step(batch).items()})
                 if not math.isfinite(rows[-1]["loss"]):
                     raise self._diverged(epoch)
+                listeners.on_train_batch_end(step, rows[-1])
                 advance(note=f"loss {rows[-1]['loss']:.3f}")
         means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
         return means | {"learning_rate": rate, "seconds_waiting": waited}

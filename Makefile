@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEER := .venv-peer/bin
+DATA ?= ../shared/data
+
+.PHONY: demo test lint bench
+
+demo: .venv/installed
+	rm -rf runs/demo
+	$(BIN)/python train.py --dataset demo --out runs/demo
+	$(BIN)/python evaluate.py runs/demo
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed .venv-peer/installed
+	$(BIN)/python benchmarks/peer.py --peer-python $(PEER)/python --rooms $(DATA)/s3dis-sample
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev,pcd,e57,dask]'
+	touch $@ .venv/installed
+
+.venv-peer/installed:
+	$(PYTHON) -m venv .venv-peer
+	$(PEER)/python -m pip install -q torch==2.13.0 'open3d-cpu[ml]' tensorboard scipy fpsample
+	touch $@

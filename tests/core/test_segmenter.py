@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_seg
+from tf_seg.data.spool import Spool
+from tf_seg.errors import TfSegError
+from tf_seg.inference.graph import TileGraph
+from tf_seg.io import Cloud
+from tf_seg.settings import Run, Settings
+from tf_seg_datasets.demo import generate_room
+
+RANDOM = np.random.default_rng(0)
+SHAPES = {
+    "one point": np.ones((1, 3)),
+    "fewer than K": RANDOM.random((5, 3)),
+    "coincident": np.ones((3000, 3)),
+    "straight": np.arange(3000)[:, None] * [0.05, 0, 0],
+    "flat": RANDOM.random((6000, 3)) * [12, 12, 0],
+    "uneven": RANDOM.normal(size=(6000, 3)) * RANDOM.lognormal(0, 1.5, (6000, 1)),
+    "with strays": np.vstack([RANDOM.random((3000, 3)) * 3, [[5e6, 0, 0], [0, -900, 4]]]),
+}
+
+
+@pytest.fixture(scope="module")
+def segmenter(demo_run):
+    return tf_seg.load(demo_run.path)
+
+
+@pytest.fixture(scope="module")
+def room():
+    cloud = generate_room(77)
+    return Cloud(np.round(cloud.xyz, 3), cloud.colors, cloud.labels)
+
+
+@pytest.fixture(scope="module")
+def result(segmenter, room):
+    return segmenter.predict(room)
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"pad_first": True}, {"crop": "block", "block_size": 2.0, "block_margin": 0.2}]
+)
+def test_the_cover_brings_every_voxel_its_own_output(tmp_path, changes):
+    """The network here returns its input, so that any voxel that is missed or mixed up shows."""
+    settings = Settings(num_points=256, features=["color"], **changes)
+    graph = TileGraph(Run(tmp_path, settings), lambda xyz, size: {}, lambda inputs: inputs["features"][..., 3:], 3)
+    signature = [tf.TensorSpec([None, 3], tf.float64), tf.TensorSpec([None, 3])]
+    label = tf.function(
+        lambda xyz, rgb: (graph(xyz, rgb, tf.shape(xyz)[0], 1, 0), graph.reduce(xyz, rgb, 1)), signature
+    )
+    for name, xyz in SHAPES.items():
+        votes, (voxels, _) = label(xyz, 0.5 + RANDOM.random(xyz.shape, np.float32))
+        nearest = votes.nearest.numpy()
+        assert len(nearest) == len(xyz)
+        np.testing.assert_allclose(votes.values.numpy()[nearest], voxels.columns.numpy()[nearest], 1e-5, err_msg=name)
+
+
+def test_the_labels_are_better_than_the_commonest_class(room, result):
+    assert np.mean(result.labels == room.labels) > np.bincount(room.labels).max() / len(room) + 0.15
+    np.testing.assert_allclose(result.probabilities.sum(axis=1), 1, atol=1e-5)
+
+
+def test_the_same_cloud_and_seed_give_the_same_result(segmenter, room, result):
+    np.testing.assert_array_equal(segmenter.predict(room.xyz, colors=room.colors).probabilities, result.probabilities)
+    assert (segmenter.predict(room, seed=1).probabilities != result.probabilities).any()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda room: Cloud(room.xyz + np.array([770_500.123, 6_277_500.456, 812.3]), room.colors),
+        lambda room: Cloud(room.xyz / 0.3048, room.colors, units=(0.3048,) * 3),
+        lambda room: Cloud(room.xyz, room.colors / 255),
+        lambda room: Cloud(room.xyz, room.colors.astype(np.uint16) * 257),
+    ],
+    ids=["map coordinates", "feet", "colour to 1", "colour to 65535"],
+)
+def test_another_frame_unit_or_colour_scale_gives_the_same_labels(segmenter, room, result, change):
+    assert np.mean(segmenter.predict(change(room)).labels == result.labels) >= 0.995
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_every_point_of_an_odd_cloud_gets_a_label(segmenter, name):
+    found = segmenter.predict(SHAPES[name], colors=np.full(SHAPES[name].shape, 128))
+    np.testing.assert_allclose(found.probabilities.sum(axis=1), 1, atol=1e-5)
+
+
+def test_an_empty_cloud_gives_an_empty_result(segmenter):
+    found = segmenter.predict(np.empty((0, 3)), colors=np.empty((0, 3)))
+    assert (found.labels.shape, found.probabilities.shape) == ((0,), (0, 7))
+
+
+@pytest.mark.parametrize("stray", [[60, 0, 0], [0, -6e6, 0]])
+def test_a_stray_point_does_not_harm_the_rest(segmenter, room, result, stray):
+    found = segmenter.predict(np.vstack([room.xyz, stray]), colors=np.vstack([room.colors, [9, 9, 9]]))
+    assert np.mean(found.labels[:-1] == room.labels) > np.mean(result.labels == room.labels) - 0.02
+
+
+def test_invalid_and_withheld_points_keep_their_place(segmenter, room, result, caplog):
+    extra = Cloud([[np.nan, 0, 0], [0, np.inf, 0], [1, 1, 1], [1, 2, 1]], np.ones((4, 3)), [2, 2, 40, 18])
+    cloud = Cloud.concatenate([extra, room])
+    cloud.fields["withheld"] = np.arange(len(cloud)) == 2
+    found = segmenter.predict(cloud)
+    assert found.labels[:4].tolist() == [-1, -1, 40, 18]
+    np.testing.assert_array_equal(found.labels[4:], result.labels)
+    assert "2 points without finite coordinates" in caplog.text
+
+
+@pytest.mark.parametrize("colors", [None, np.zeros((9, 3))])
+def test_a_cloud_without_the_models_colour_is_refused(segmenter, colors):
+    with pytest.raises(TfSegError, match=r"no colour.*features=\[\]"):
+        segmenter.predict(RANDOM.random((9, 3)), colors=colors)
+
+
+def test_a_cloud_in_other_units_is_warned_of(segmenter, room, caplog):
+    segmenter.predict(room)
+    assert not caplog.text
+    segmenter.predict(room.xyz[::20] * 10, colors=room.colors[::20])
+    assert "has a point every" in caplog.text
+
+
+def test_tiles_and_regular_voting_agree_with_the_cover(segmenter, room, result):
+    for options, tile_points in (({}, 15_000), ({"voting": "regular"}, 10**6)):
+        labels = np.full(len(room), -1)
+        with Spool("room", [room], segmenter.settings, tile_points) as spool:
+            for tile in segmenter.label(spool, **options):
+                labels[tile.points.rows] = tile.indices
+        assert labels.min() >= 0
+        assert np.mean(labels == room.labels) > np.mean(result.labels == room.labels) - 0.03
