@@ -64,7 +64,7 @@ class AdversarialModel(SegmentationModel):
         self.label_noise = label_noise
         self.pretrain_epochs = pretrain_epochs
         self.adversarial_weight = adversarial_weight
-        balls = segmenter.balls or BallPyramid(centers, radii, group_points)
+        balls = segmenter.balls or BallPyramid(centers, radii, group_points, prefix="adversary_")
         self.adversary = Adversary(balls, adversary_width, dtype=self.dtype_policy, name="adversary")
         self.gumbel = GumbelSoftmax(temperature, name="gumbel")
         self.seeds = keras.random.SeedGenerator()

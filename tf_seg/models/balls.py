@@ -14,20 +14,23 @@ from tf_seg.models.base import Tensors, cycle
 class BallPyramid:
     """Level 0 is the points. Level l + 1 is `centers[l]` of them, each with a ball of level l's points for each scale.
 
-    A ball's radius, in metres, is `radii[l]` times the scale. A level has no more centres than the one below has points.
+    A ball's radius, in metres, is `radii[l]` times the scale. A level has no more centres than the one below has
+    points. `prefix` keeps the names of the tensors apart from those of another geometry.
     """
 
     centers: Sequence[int]
     radii: Sequence[float]
     group_points: int
     scales: Sequence[float] = (1.0,)
+    prefix: str = ""
 
     def __post_init__(self) -> None:
         if len(self.centers) != len(self.radii):
             raise TfSegError(
                 f"centers has {len(self.centers)} levels and radii has {len(self.radii)}. Give one radius a level."
             )
-        for name, value in vars(self).items():
+        for name in ("centers", "radii", "group_points", "scales"):
+            value = getattr(self, name)
             if min(tf.nest.flatten(value), default=0) <= 0:
                 raise TfSegError(f"{name} is {value}. Give numbers above 0.")
 
@@ -39,14 +42,14 @@ class BallPyramid:
         geometry = {}
         for level, count in enumerate(self.centers):
             centers, coarse_size = centers[:, :count], size and min(size, count)
-            geometry[f"centers_{level}"] = cycle(centers, coarse_size)
+            geometry[f"{self.prefix}centers_{level}"] = cycle(centers, coarse_size)
             for scale, radius in enumerate(self.level_radii(level)):
                 group = tf_ops.ball_query(points, centers, radius, self.group_points)
-                geometry[f"group_{level}_{scale}"] = cycle(group, coarse_size)
+                geometry[f"{self.prefix}group_{level}_{scale}"] = cycle(group, coarse_size)
             if upsample:
                 indices, weights = tf_ops.three_nn(centers, points)
-                geometry[f"three_indices_{level}"] = cycle(indices, size)
-                geometry[f"three_weights_{level}"] = cycle(weights, size)
+                geometry[f"{self.prefix}three_indices_{level}"] = cycle(indices, size)
+                geometry[f"{self.prefix}three_weights_{level}"] = cycle(weights, size)
             points, size = centers, coarse_size
         return geometry
 
@@ -55,10 +58,10 @@ class BallPyramid:
 
     def grouping(self, inputs: Tensors, level: int) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         """The points, centres and groups that `SetAbstraction` takes at `level`."""
-        points = inputs[f"centers_{level - 1}" if level else "xyz"]
-        groups = [inputs[f"group_{level}_{scale}"] for scale in range(len(self.scales))]
-        return points, inputs[f"centers_{level}"], groups
+        points = inputs[f"{self.prefix}centers_{level - 1}" if level else "xyz"]
+        groups = [inputs[f"{self.prefix}group_{level}_{scale}"] for scale in range(len(self.scales))]
+        return points, inputs[f"{self.prefix}centers_{level}"], groups
 
     def interpolation(self, inputs: Tensors, level: int) -> tuple[tf.Tensor, tf.Tensor]:
         """The indices and weights that carry level `level + 1` to `level`."""
-        return inputs[f"three_indices_{level}"], inputs[f"three_weights_{level}"]
+        return inputs[f"{self.prefix}three_indices_{level}"], inputs[f"{self.prefix}three_weights_{level}"]
