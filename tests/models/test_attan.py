@@ -130,7 +130,7 @@ def test_attan_has_every_option_of_its_parts():
 
 
 def test_plain_fit_trains_attan_through_its_schedule():
-    model = tiny("attan", pretrain_epochs=2, centers=(16,), radii=(0.4,), momentum=0.5)
+    model = tiny("attan", pretrain_epochs=2, momentum=0.5)
     model.compile(keras.optimizers.Adam(0.01, beta_1=0.5, use_ema=True, ema_momentum=0.5))
     inputs, labels = batch(model)
     data = tf.data.Dataset.from_tensors((inputs, labels)).repeat(20)

@@ -123,7 +123,7 @@ def test_coincident_points_give_finite_gradients():
 
 
 def test_each_attention_block_gives_a_map_over_the_points():
-    model = tiny("attan")
+    model = tiny("attan", **BALLS)
     maps = model.attention(batch(model)[0])
     assert set(maps) == {"skip_0", "skip_1"}
     for values in map(np.asarray, maps.values()):

@@ -99,21 +99,21 @@ def test_the_fused_adam_leaves_the_state_that_keras_does(options):
     assert not is_plain_adam(keras.optimizers.Adam(amsgrad=True), variables)
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_a_mixed_precision_step_follows_the_float32_one(policy):
-    changes = []
-    for dtype in ("float32", policy):
-        model = make_repeatable(tiny("attan", dtype=dtype, label_noise=0.0, dropout=0.0, centers=(16,), radii=(0.4,)))
+def test_a_mixed_precision_step_follows_the_float32_one():
+    changes = {}
+    for dtype in ("float32", "mixed_bfloat16", "mixed_float16"):
+        model = make_repeatable(tiny("attan", dtype=dtype, label_noise=0.0, dropout=0.0))
         optimizer = keras.optimizers.SGD(1.0)
         if dtype == "mixed_float16":
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=256.0)
         model.compile(optimizer, jit_compile=False)
         data, before = batch(model), flat(model.weights)
         stepper(model)(data)
-        changes.append(flat(model.weights) - before)
-    assert model.segmenter.encoders[0].compute_dtype == policy.removeprefix("mixed_")
-    assert model(data[0]).dtype == tf.float32
-    assert np.linalg.norm(changes[1] - changes[0]) < 0.2 * np.linalg.norm(changes[0])
+        changes[dtype] = flat(model.weights) - before
+        for network in (model.segmenter, model.adversary):
+            assert network.encoders[0].compute_dtype == dtype.removeprefix("mixed_")
+        assert model(data[0]).dtype == tf.float32
+        assert np.linalg.norm(changes[dtype] - changes["float32"]) < 0.2 * np.linalg.norm(changes["float32"])
 
 
 def test_a_step_that_overflows_is_skipped_and_halves_the_loss_scale():

@@ -10,9 +10,10 @@ from tf_seg.models.base import SegmentationModel
 
 CLASSES, FEATURES, POINTS = 3, 5, 64
 BALLS = {"centers": (16, 4), "radii": (0.4, 0.8), "group_points": 4}
+ONE_LEVEL = {"centers": (16,), "radii": (0.4,)}
 OPTIONS = {
     "pointnet2": {**BALLS, "width": 4},
-    "attan": {**BALLS, "width": 4, "adversary_width": 8, "pretrain_epochs": 0},
+    "attan": {**BALLS, **ONE_LEVEL, "width": 4, "adversary_width": 8, "pretrain_epochs": 0},
     "ganet": {"widths": (4,), "ratios": (4,), "neighbors": 4, "group_size": 8, "cross_blocks": 1},
 }
 

@@ -68,5 +68,5 @@ def overflow_on_one_replica():
 
 
 if __name__ == "__main__":
-    attan = compare("attan", True, label_noise=0.0, centers=(16,), radii=(0.4,))
+    attan = compare("attan", True, label_noise=0.0)
     print(json.dumps({"ganet": compare("ganet", False), "attan": attan, "pointwise": overflow_on_one_replica()}))

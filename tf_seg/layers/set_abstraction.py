@@ -1,6 +1,7 @@
 """PointNet++'s encoder block."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import keras
@@ -76,7 +77,7 @@ class SetAbstraction(keras.layers.Layer):
         for units, offset_unit, group in zip(self.scales, self.offset_units, groups, strict=True):
             offsets = (gather_points(xyz, group) - centers[:, :, None]) / offset_unit
             projected = self._project_group(units[0], offsets, group, features, training)
-            for unit, following in zip(units[:-1], units[1:], strict=True):
+            for unit, following in pairwise(units):
                 projected = following.project(unit.finish(projected, training), training)
             pooled.append(_finish_and_pool(units[-1], projected, training))
         return tf.concat(pooled, axis=-1)

@@ -30,6 +30,8 @@ class PointNet2(SegmentationModel):
         momentum: That of batch norm's moving statistics.
     """
 
+    balls: BallPyramid
+
     def __init__(
         self,
         num_classes: int,
