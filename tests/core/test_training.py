@@ -94,7 +94,7 @@ def test_a_full_disk_or_a_non_finite_loss_keeps_the_last_good_checkpoint(tmp_pat
     trainer.restore()
     variable = trainer.model.trainable_variables[0]
     variable.assign(np.full(variable.shape, np.nan))
-    with pytest.raises(Diverged, match="not finite in epoch 2.*epoch 1 is kept"):
+    with pytest.raises(Diverged, match=r"not finite in epoch 2.*epoch 1 is kept"):
         trainer.fit()
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == good
 
