@@ -41,8 +41,9 @@ def load(folder):
     )
 
 
-def compiled(function):
-    return tf.function(function, jit_compile=True, autograph=False)
+def compiled(function, case):
+    """Under XLA, but for the folder with an ignored label, which holds the eager path to the same network."""
+    return function if case.config["ignored_labels"] else tf.function(function, jit_compile=True, autograph=False)
 
 
 def assert_within(actual, expected, tolerance, name=""):
@@ -88,7 +89,7 @@ def record_outputs(model, monkeypatch):
 def test_inference_gives_the_originals_layer_outputs_logits_and_loss(shared, folder, monkeypatch):
     case = load(shared / "reference" / folder)
     recorded = record_outputs(case.model, monkeypatch)
-    outputs = compiled(lambda inputs: {"logits": case.model(inputs), **recorded})(case.inputs)
+    outputs = compiled(lambda inputs: {"logits": case.model(inputs), **recorded}, case)(case.inputs)
     expected = {name[6:]: array for name, array in case.vectors.items() if name.startswith("infer/")}
 
     assert sum(np.prod(weight.shape) for weight in case.model.trainable_weights) == case.config["trainable_parameters"]
@@ -101,18 +102,17 @@ def test_inference_gives_the_originals_layer_outputs_logits_and_loss(shared, fol
 
 @cache
 def trained(folder):
-    """A reference case after one compiled pass in training mode."""
+    """A reference case after one pass in training mode."""
     case = load(folder)
     weights = {name: weight for name, weight in original_names(case.model) if weight.trainable}
 
-    @compiled
     def step(inputs, labels):
         with tf.GradientTape() as tape:
             logits = case.model(inputs, training=True)
             loss = case.loss(labels, logits)
         return logits, loss, tape.gradient(loss, weights)
 
-    case.logits, case.training_loss, case.gradients = step(case.inputs, case.labels)
+    case.logits, case.training_loss, case.gradients = compiled(step, case)(case.inputs, case.labels)
     return case
 
 
@@ -162,7 +162,7 @@ def test_adam_takes_the_originals_step(shared, folder):
         velocity.assign(to_keras_layout(name, reader.get_tensor(f"optimizer/{name}/Adam_1")))
 
     gradients = [to_keras_layout(name, case.vectors[f"grad/{name}"]) for name in names]
-    compiled(lambda gradients: optimizer.apply(gradients, weights))(gradients)
+    compiled(lambda gradients: optimizer.apply(gradients, weights), case)(gradients)
 
     for name, weight in zip(names, weights, strict=True):
         if not feeds_batch_norm(name):

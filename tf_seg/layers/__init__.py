@@ -1,6 +1,7 @@
 """The papers' blocks as Keras layers."""
 
 from tf_seg.layers.batch_norm import BatchNorm
+from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.feature_propagation import AdditiveAttention, FeaturePropagation
 from tf_seg.layers.gather import gather_points
 from tf_seg.layers.global_attention import (
@@ -27,6 +28,7 @@ __all__ = [
     "LocalSpatialEncoding",
     "NearestUpsampling",
     "PointAdaptiveAggregation",
+    "PointDropout",
     "PointIndependentAttention",
     "RandLATrunk",
     "RandomCrossAttention",

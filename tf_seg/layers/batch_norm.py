@@ -1,11 +1,13 @@
 """Batch normalisation with the original programs' rules, and statistics that do not lag on a short run."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_seg.layers.shapes import Shape
+from tf_seg.layers.gather import as_rows
+from tf_seg.layers.shapes import Shape, dimensions
 
 # RandLA-Net asks for 1e-6, which the fused kernel of TensorFlow 1 raises to this.
 FUSED_EPSILON = 1.001e-5
@@ -71,9 +73,28 @@ class BatchNorm(keras.layers.Layer):
         if not self.uses_batch(training):
             return tf.cast(values * self.scale() + self.shift(offset), inputs.dtype)
         # Subtracting the batch's mean cancels the bias: its gradient is zero, and only the moving mean sees it.
-        outputs, mean, variance = _normalize(values, self.gamma.value, self.beta + 0 * offset, self.epsilon)
-        self.update(mean + offset, variance, tf.size(values, tf.int64) // values.shape[-1])
-        return tf.cast(outputs, inputs.dtype)
+        rows = as_rows(values)
+        constant = tf.stop_gradient(rows)
+        mean = tf.reduce_mean(constant, 0)
+        variance = tf.reduce_mean(tf.square(constant - mean), 0)
+        self.update(mean + offset, variance, dimensions(rows)[0])
+        outputs = _normalize(rows, self.gamma.value, self.beta.value, offset, mean, variance + self.epsilon)
+        return tf.reshape(tf.cast(outputs, inputs.dtype), dimensions(inputs))
+
+    def normalize_product(self, rows: tf.Tensor, matrix: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        """Normalises `rows @ matrix + bias` by the batch's statistics, found from the second moments of the rows.
+
+        That saves every pass over the product but one, and pays where the rows are narrow and need no gradient.
+        Their last column must be 1, and the mean of the others not far larger than their spread.
+        """
+        count, width = dimensions(rows)
+        moments = tf.matmul(rows, rows, transpose_a=True) / tf.cast(count, rows.dtype)
+        center = moments[:, -1:]
+        mean = tf.reduce_sum(center * matrix, 0)
+        variance = tf.abs(tf.reduce_sum(matrix * ((moments - center * tf.transpose(center)) @ matrix), 0))
+        self.update(mean + bias, variance, count)
+        scale = self.gamma * tf.math.rsqrt(variance + self.epsilon)
+        return rows @ (matrix * scale + tf.one_hot([width - 1], width, axis=0) * (self.beta - mean * scale + 0 * bias))
 
     def update(self, mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor) -> None:
         """Feeds the mean and the biased variance of a batch of `count` rows to the moving statistics."""
@@ -90,8 +111,25 @@ class BatchNorm(keras.layers.Layer):
         return input_shape
 
 
-def _normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tuple[tf.Tensor, ...]:
-    axes = list(range(len(values.shape) - 1))
-    mean = tf.reduce_mean(values, axes)
-    variance = tf.reduce_mean(tf.square(values - tf.stop_gradient(mean)), axes)
-    return (values - mean) * (gamma * tf.math.rsqrt(variance + epsilon)) + beta, mean, variance
+def _normalize(
+    rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, bias: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor
+) -> tf.Tensor:
+    """Batch norm, given the `mean` and the `variance` of `rows`. The gradient allows for their dependence on `rows`."""
+    inverse = tf.math.rsqrt(variance)
+
+    @tf.custom_gradient
+    def normalize(rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable]:
+        # XLA would store rows - mean if it were used again, so here and in of_gamma it is multiplied out.
+        standardized = rows * inverse - mean * inverse
+
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            upstream = tf.convert_to_tensor(upstream)
+            share = 1 / tf.cast(dimensions(rows)[0], rows.dtype)
+            of_beta = tf.reduce_sum(upstream, 0)
+            of_gamma = (tf.reduce_sum(upstream * rows, 0) - mean * of_beta) * inverse
+            of_rows = (upstream - of_beta * share - standardized * (of_gamma * share)) * (gamma * inverse)
+            return of_rows, of_gamma, of_beta, tf.zeros_like(bias)
+
+        return standardized * gamma + beta, gradients
+
+    return normalize(rows, *map(tf.convert_to_tensor, (gamma, beta, bias)))

@@ -3,11 +3,17 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_seg.layers.gather import gather_points
-from tf_seg.layers.shapes import Shape
+from tf_seg.layers.gather import as_rows, gather_points, stacked_indices
+from tf_seg.layers.shapes import Shape, dimensions
+from tf_seg.layers.softmax_pool import softmax_pool
 from tf_seg.layers.unit import linear, randla_unit
+
+# As q = p - (p - q), Eq. 1's ten inputs are (|p - q|, p - q, p, 1) @ TO_RELATIONS, and eight fill a vector register.
+TO_RELATIONS = np.eye(8, 10, dtype=np.float32)
+TO_RELATIONS[1:, 7:] = [*-np.eye(3), *np.eye(3), np.zeros(3)]
 
 
 @keras.saving.register_keras_serializable("tf_seg")
@@ -27,11 +33,23 @@ class LocalSpatialEncoding(keras.layers.Layer):
 
     def call(self, xyz: tf.Tensor, neighbors: tf.Tensor, training: bool = False) -> tf.Tensor:
         offsets = xyz[:, :, None] - gather_points(xyz, neighbors)
-        distances = tf.sqrt(tf.reduce_sum(tf.square(offsets), -1, keepdims=True))
-        of_distance, of_offset, of_center, of_neighbor = tf.split(self.unit.matrix(training), [1, 3, 3, 3])
-        # As q = p - (p - q), q's weights join those of p and of the offset.
-        relative = linear(tf.concat([distances, offsets], -1), tf.concat([of_distance, of_offset - of_neighbor], 0))
-        return self.unit.finish(relative + linear(xyz, of_center + of_neighbor)[:, :, None], training)
+        distances = tf.sqrt(tf.add_n([tf.square(axis) for axis in tf.split(offsets, 3, -1)]))
+        matrix = tf.constant(TO_RELATIONS) @ self.unit.matrix(training)
+        if self.unit.norm.uses_batch(training):
+            # About the batch's centre, the second moments of the positions lose no digits.
+            origin = tf.reduce_mean(xyz, [0, 1])
+            bias = self.unit.bias + tf.reduce_sum(origin[:, None] * tf.stop_gradient(matrix[4:7]), 0)
+            relations = _relations(distances, offsets, xyz - origin)
+            encoding = self.unit.activate(self.unit.norm.normalize_product(relations, matrix, bias))
+        else:
+            encoding = self.unit.finish(_relations(distances, offsets, xyz) @ matrix, training)
+        return tf.reshape(tf.cast(encoding, self.compute_dtype), [*dimensions(neighbors), self.unit.width])
+
+
+def _relations(distances: tf.Tensor, offsets: tf.Tensor, centers: tf.Tensor) -> tf.Tensor:
+    """A row (|p - q|, p - q, p, 1) for each neighbour of each point."""
+    centers = tf.broadcast_to(centers[:, :, None], dimensions(offsets))
+    return as_rows(tf.concat([distances, offsets, centers, tf.ones_like(distances)], -1))
 
 
 @keras.saving.register_keras_serializable("tf_seg")
@@ -52,16 +70,20 @@ class AttentivePooling(keras.layers.Layer):
         self.unit.build((*features_shape[:-1], channels))
 
     def call(self, features: tf.Tensor, encoding: tf.Tensor, neighbors: tf.Tensor, training: bool = False) -> tf.Tensor:
-        of_features, of_encoding = tf.split(self.kernel, [features.shape[-1], -1])
-        # The product commutes with the gather, so the features' share of the scores is computed once for each point.
-        scores = gather_points(linear(features, of_features), neighbors) + linear(encoding, of_encoding)
-        values = tf.concat([gather_points(features, neighbors), encoding], -1)
-        return self.unit(softmax_sum(scores, values), training=training)
-
-
-def softmax_sum(scores: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    weights = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, 2, keepdims=True)))
-    return tf.reduce_sum(weights * values, 2) / tf.reduce_sum(weights, 2)
+        batch, points, k = dimensions(neighbors)
+        neighbors = as_rows(stacked_indices(neighbors, features))
+        features, encoding = as_rows(features), tf.reshape(encoding, [-1, k, encoding.shape[-1]])
+        sizes = [features.shape[-1], encoding.shape[-1]]
+        # Each channel has a softmax of its own, so the two halves of [features, encoding] are pooled apart.
+        halves = []
+        for values, kernel in zip((features, encoding), tf.split(self.kernel, sizes, 1), strict=True):
+            of_features, of_encoding = tf.split(kernel, sizes)
+            # The product commutes with the gather, so the features' share of the scores is computed once a point.
+            scores = features @ of_features, linear(encoding, of_encoding)
+            halves.append(softmax_pool(values, *scores, neighbors, training))
+        projected = self.unit.project(halves[0], training) + self.unit.project(halves[1], training, start=sizes[0])
+        pooled = self.unit.finish(projected, training)
+        return tf.reshape(pooled, [batch, points, self.unit.width])
 
 
 @keras.saving.register_keras_serializable("tf_seg")

@@ -1,9 +1,11 @@
 """Moving features between the levels of RandLA-Net's pyramid."""
 
+from functools import reduce
+
 import keras
 import tensorflow as tf
 
-from tf_seg.layers.gather import gather_points
+from tf_seg.layers.gather import as_rows, gather_by_neighbor, gather_points, stacked_indices
 from tf_seg.layers.shapes import Shape
 from tf_seg.layers.unit import randla_unit
 
@@ -15,8 +17,11 @@ class RandomSampling(keras.layers.Layer):
     Takes `features` `[batch, points, channels]` and `pool` `[batch, sampled, k]`; gives `[batch, sampled, channels]`.
     """
 
-    def call(self, features: tf.Tensor, pool: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(gather_points(features, pool), 2)
+    def call(self, features: tf.Tensor, pool: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training:
+            # This form's gradient is shared equally among ties, as the original's is.
+            return tf.reduce_max(gather_points(features, pool), 2)
+        return reduce(tf.maximum, gather_by_neighbor(as_rows(features), stacked_indices(pool, features)))
 
 
 @keras.saving.register_keras_serializable("tf_seg")

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.local_aggregation import DilatedResidualBlock
 from tf_seg.layers.sampling import NearestUpsampling, RandomSampling
 from tf_seg.layers.shapes import Shape
@@ -49,7 +50,7 @@ class RandLATrunk(keras.layers.Layer):
             xyz = inputs[f"xyz_{level}" if level else "xyz"]
             encoded = encoder(features, xyz, inputs[f"neighbors_{level}"], training=training)
             skips.append(features if level else encoded)
-            features = self.sampling(encoded, inputs[f"pool_{level}"])
+            features = self.sampling(encoded, inputs[f"pool_{level}"], training=training)
         features = self.bottleneck(features, training=training)
         for level in reversed(range(len(skips))):
             features = self.decoders[level](skips[level], features, inputs[f"parents_{level}"], training=training)
@@ -67,7 +68,7 @@ class SegmentationHead(keras.layers.Layer):
         super().__init__(**kwargs)
         self.first = randla_unit(64, self.dtype_policy, "first")
         self.second = randla_unit(32, self.dtype_policy, "second")
-        self.dropout = keras.layers.Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+        self.dropout = PointDropout(dropout, dtype=self.dtype_policy, name="dropout")
         self.logits = randla_unit(num_classes, "float32", "logits", activation=None, normalize=False)
 
     def build(self, input_shape: Shape) -> None:

@@ -34,7 +34,8 @@ class Unit(keras.layers.Layer):
         super().__init__(**kwargs)
         self.width = width
         self.activate = ACTIVATIONS[activation]
-        self.kernel_initializer = kernel_initializer
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self._options = (activation, normalize, epsilon, momentum, unbiased)
         self.norm = BatchNorm(epsilon, momentum, unbiased, dtype=self.dtype_policy, name="norm") if normalize else None
 
     def build(self, input_shape: Shape) -> None:
@@ -68,6 +69,11 @@ class Unit(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.width)
+
+    def get_config(self) -> dict[str, Any]:
+        options = zip(("activation", "normalize", "epsilon", "momentum", "unbiased"), self._options, strict=True)
+        initializer = keras.initializers.serialize(self.kernel_initializer)
+        return {**super().get_config(), "width": self.width, **dict(options), "kernel_initializer": initializer}
 
 
 def linear(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:

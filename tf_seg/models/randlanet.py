@@ -39,7 +39,7 @@ class RandLANet(SegmentationModel):
     def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:
         """For each level i: `xyz_i` (level 0's is `xyz`), `neighbors_i`, `pool_i` and `parents_i`.
 
-        `pool_i` holds the neighbours of the points that level i + 1 keeps, and `parents_i` each point's nearest of them.
+        `pool_i` holds the neighbours of the points that level i + 1 keeps, and `parents_i` the nearest of those.
         """
         xyz = tf.cast(xyz, tf.float32)
         tensors = {}
