@@ -1,5 +1,6 @@
 """Stanford Large-Scale 3D Indoor Spaces (Armeni et al., CVPR 2016), read from its raw download."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -8,14 +9,25 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from tf_seg.data import Dataset, Source, Splits
+from tf_seg.data import Dataset, Published, Source, Splits
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, read_table
 from tf_seg.settings.recipes import uses_blocks
 
+logger = logging.getLogger(__name__)
+
 NAMES = "ceiling floor wall beam column window door table chair sofa bookcase board clutter".split()  # noqa: SIM905
 # The original weighs the classes by these counts, whatever the test area.
 COUNTS = (3370714, 2856755, 4919229, 318158, 375640, 478001, 974733, 650464, 791496, 88727, 1284130, 229758, 2272837)
+ROOMS = {1: 44, 2: 40, 3: 23, 4: 49, 5: 68, 6: 48}
+
+_ATTAN_IOU = (95.03, 97.24, 81.74, 87.36, 66.13, 85.49, 76.09, 92.18, 73.28, 56.28, 63.34, 29.49, 67.28)
+AREA_5 = (
+    Published("RandLA-Net", "GA-Net, Table IV", {"miou": 61.6}),
+    Published("GA-Net", "GA-Net, Table IV", {"miou": 63.7}),
+    Published("AttAN", "AttAN, Table 4", {"miou": 74.68, "oa": 90.51}, dict(zip(NAMES, _ATTAN_IOU, strict=True))),
+)
+SIX_FOLD = (Published("AttAN", "AttAN, Table 5", {"miou": 72.39, "oa": 90.26}),)
 
 Area = Annotated[int, Field(ge=1, le=6)]
 
@@ -43,14 +55,38 @@ class S3DIS(Dataset):
         return values | {"origin": "corner", "class_counts": COUNTS}
 
     def splits(self) -> Splits:
-        root = self.data_root or Path("data/s3dis")
+        areas = self._areas()
+        for key, area in (("test_area", self.test_area), ("val_area", self.val_area)):
+            if area and area not in areas:
+                raise TfSegError(f"{key} is {area}, but {self._root} has the areas {sorted(areas)} only.")
+        test = areas.pop(self.test_area)
+        validation = areas.pop(self.val_area) if self.val_area else test
+        return Splits([room for rooms in areas.values() for room in rooms], validation, test, not self.val_area)
+
+    def folds(self) -> dict[str, dict[str, Any]]:
+        if self.val_area:
+            raise TfSegError("Every area is tested in turn, so none can be val_area. Set validation_share instead.")
+        areas = self._areas()
+        if len(areas) < len(ROOMS):
+            logger.warning(f"{self._root} has the areas {sorted(areas)} only, so this is not the six-fold protocol.")
+        return {f"area_{area}": {"test_area": area} for area in areas}
+
+    def published(self, pooled: bool = False) -> Sequence[Published]:
+        if {area: len(rooms) for area, rooms in self._areas().items()} != ROOMS:
+            return ()
+        return SIX_FOLD if pooled else AREA_5 if self.test_area == 5 else ()
+
+    @property
+    def _root(self) -> Path:
+        return self.data_root or Path("data/s3dis").absolute()
+
+    def _areas(self) -> dict[int, list[Source]]:
         # The archive unpacks into a folder of its own, and either that or the one above it will do.
-        folders = sorted(root.glob("Area_[1-6]/*/Annotations")) or sorted(
-            root.glob("*Aligned*/Area_[1-6]/*/Annotations")
-        )
+        pattern = "Area_[1-6]/*/Annotations"
+        folders = sorted(self._root.glob(pattern)) or sorted(self._root.glob(f"*Aligned*/{pattern}"))
         if not folders:
             raise TfSegError(
-                f"No S3DIS room was found in {root.absolute()}; it should hold Area_1/<room>/Annotations/*.txt and so"
+                f"No S3DIS room was found in {self._root}; it should hold Area_1/<room>/Annotations/*.txt and so"
                 " on. Request Stanford3dDataset_v1.2_Aligned_Version at http://buildingparser.stanford.edu/dataset.html"
                 " and give its folder as --data-root."
             )
@@ -59,12 +95,7 @@ class S3DIS(Dataset):
             room, files = folder.parent, sorted(folder.glob("[!.]*.txt"))
             source = Source(f"{room.parent.name}/{room.name}", files, partial(read_room, files))
             areas.setdefault(int(room.parent.name[-1]), []).append(source)
-        for key, area in (("test_area", self.test_area), ("val_area", self.val_area)):
-            if area and area not in areas:
-                raise TfSegError(f"{key} is {area}, but {root} has the areas {sorted(areas)} only.")
-        test = areas.pop(self.test_area)
-        validation = areas.pop(self.val_area) if self.val_area else test
-        return Splits([room for rooms in areas.values() for room in rooms], validation, test, not self.val_area)
+        return areas
 
 
 def read_room(files: Sequence[Path]) -> Iterator[Cloud]:

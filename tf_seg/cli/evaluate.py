@@ -1,45 +1,117 @@
 """`tf-seg evaluate`."""
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from tf_seg.cli import options
+from tf_seg.errors import TfSegError
 
 if TYPE_CHECKING:
-    from tf_seg.evaluation.scores import Scores
+    from tf_seg.io import ReadOptions
+
+Voting = Annotated[Literal["cover", "regular"], Option(help="regular is the original RandLA-Net's.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
 
 
 def evaluate(
     run: options.RunFolder,
+    files: Annotated[list[str] | None, Argument(help="Labelled files, folders or patterns.")] = None,
     data_root: options.DataRoot = None,
-    json_file: Annotated[Path | None, Option("--json", help="Where to write the scores.")] = None,
+    json_file: Annotated[Path | None, Option("--json", help="Write the scores here too.")] = None,
+    report: Annotated[Path | None, Option(help="Write the HTML report here, and not in the run.")] = None,
+    no_report: Annotated[bool, Option("--no-report", help="Write no HTML report.")] = False,
+    submission: Annotated[Path | None, Option(help="Label the server's test clouds into this new folder.")] = None,
     weights: options.WhichWeights = None,
     votes: options.VoteCount = 1,
-    voting: Annotated[Literal["cover", "regular"], Option(help="regular is the original RandLA-Net's.")] = "cover",
+    voting: Voting = "cover",
+    label_field: options.LabelField = None,
+    units: options.Units = None,
+    columns: options.Columns = None,
+    overwrite: Overwrite = False,
 ) -> None:
-    """Score a run on its test split."""
-    from tf_seg.atomic import write_text
-    from tf_seg.evaluation import protocol
+    """Score a run on its test split or on labelled files, or write a benchmark submission."""
+    if submission and (files or json_file or report):
+        raise TfSegError("--submission scores nothing, so it takes no FILES, --json or --report. Run it on its own.")
+    if files and data_root:
+        raise TfSegError("FILES are scored in place of the dataset. Leave out either them or --data-root.")
+    if not files and (label_field or units or columns):
+        raise TfSegError("--label-field, --units and --columns say how to read FILES. Name the files after the run.")
+    if report and no_report:
+        raise TfSegError("--report and --no-report contradict each other. Leave one out.")
+    if submission:
+        from tf_seg.evaluation.submission import submit
 
-    result = protocol.evaluate(run, (), data_root, weights, votes, voting)
-    chosen = ", chosen on the test set" if result.method["chosen_on_test"] else ""
-    print_scores(result.scores, f"{result.method['data']}, {result.method['weights']} epoch{chosen}")
+        count = submit(run, submission, data_root, weights, votes, voting)
+        print(f"Wrote the labels of {count:,} clouds in {submission}. Zip its contents for the server.")
+        return
+    require_free(json_file, ".json", overwrite or _holds_scores(json_file))
+    require_free(report, ".html", overwrite)
+    from tf_seg.evaluation import protocol, results
+    from tf_seg.evaluation.report import write_report
+    from tf_seg.settings import Run
+
+    reading = read_options(columns, units, label_field)
+    evaluation = protocol.evaluate(run, files or (), data_root, weights, votes, voting, reading)
+    result, opened = evaluation.to_json(), Run.open(run)
+    print_scores(result)
+    folder = results.keep(opened, evaluation, report=not (no_report or report))
     if json_file:
-        write_text(json_file, json.dumps(result.to_json(), indent=1) + "\n")
+        results.write_json(json_file, result)
+    if report:
+        write_report(report, result, opened, evaluation.samples)
+    if saved := [path for path in (*sorted(folder.glob("[!.]*") if folder else ()), json_file, report) if path]:
+        print("Saved " + ", ".join(map(str, saved)))
+    else:
+        print("To save these results, add --json FILE or --report FILE.")
 
 
-def print_scores(scores: "Scores", title: str) -> None:
+def read_options(columns: str | None, units: str | None, label_field: str | None) -> "ReadOptions":
+    from tf_seg.data.files import split_names
+    from tf_seg.io import ReadOptions
+
+    return ReadOptions(split_names(columns), units, label_field)
+
+
+def require_free(path: Path | None, suffix: str, overwrite: bool) -> None:
+    """Refuses an output that exists, before any work. A file of another type, such as an input, is never replaced."""
+    if path is None or not path.exists():
+        return
+    if path.is_dir() or (path.suffix.lower() != suffix and path.stat().st_size):
+        raise TfSegError(f"{path} exists and is not a {suffix} file. Choose another name.")
+    if not overwrite and path.stat().st_size:
+        raise TfSegError(f"{path} exists. Choose another name, or add --overwrite.")
+
+
+def _holds_scores(path: Path | None) -> bool:
+    """Earlier scores may be replaced without asking, since their run keeps them too."""
+    if path is None or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10) == b'{\n "miou":'
+
+
+def print_scores(result: Mapping[str, Any]) -> None:
+    """Prints an evaluation, given as JSON."""
     from rich import box
     from rich.table import Column, Table
 
-    from tf_seg.evaluation.scores import percent
+    from tf_seg.evaluation.results import result_scores
+    from tf_seg.evaluation.scores import percent, score_title
     from tf_seg.progress import console
 
+    def line(values: Mapping[str, float], *keys: str) -> str:
+        return "  ".join(f"{score_title(key)} {percent(values[key])}" for key in keys)
+
+    scores = result_scores(result)
     table = Table("class", *(Column(name, justify="right") for name in ("IoU", "recall", "points")), box=box.SIMPLE)
     for name, iou, recall, support in zip(scores.names, scores.iou, scores.recall, scores.support, strict=True):
         table.add_row(name, percent(iou), percent(recall), f"{support:,}")
     console.print(table)
-    console.print(f"mIoU {percent(scores.miou)}  OA {percent(scores.oa)}  mAcc {percent(scores.macc)}  ({title})")
+    chosen = ", chosen on the test set" if result["chosen_on_test"] else ""
+    console.print(f"{line(result, 'miou', 'oa', 'macc')}  ({result['data']}, {result['weights']} epoch{chosen})")
+    console.print(line(result, *result["tallies"]), style="dim")
+    for row in result["published"]:
+        console.print(f"Published for {row['name']}: {line(row['scores'], *row['scores'])}  ({row['source']})")

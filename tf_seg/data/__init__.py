@@ -3,6 +3,6 @@
 The names exported here load no TensorFlow.
 """
 
-from tf_seg.data.dataset import Dataset, Source, Splits, dataset_class, open_dataset
+from tf_seg.data.dataset import Dataset, Published, Source, Splits, dataset_class, open_dataset
 
-__all__ = ["Dataset", "Source", "Splits", "dataset_class", "open_dataset"]
+__all__ = ["Dataset", "Published", "Source", "Splits", "dataset_class", "open_dataset"]

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -12,6 +12,8 @@ from pydantic import AfterValidator
 
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud
+from tf_seg.io.reader import CHUNK_SIZE
+from tf_seg.io.table import Dialect, write_rows
 from tf_seg.settings import Settings
 from tf_seg.settings.parsing import require_known, validate
 from tf_seg.settings.schema import Schema
@@ -47,6 +49,16 @@ class Splits:
     validation_is_test: bool = False
 
 
+@dataclass(frozen=True)
+class Published:
+    """One row of a paper's table, in percent. `scores` has the keys of an evaluation, and `iou` the classes' names."""
+
+    name: str
+    source: str
+    scores: Mapping[str, float]
+    iou: Mapping[str, float] = field(default_factory=dict)
+
+
 class Dataset(Schema):
     """Clouds, classes, splits, a published recipe and a submission writer.
 
@@ -70,13 +82,34 @@ class Dataset(Schema):
     def splits(self) -> Splits:
         """Lists the clouds without reading them, or says what is missing and where to get it."""
 
+    def folds(self) -> dict[str, dict[str, Any]]:
+        """The name of each fold of the benchmark's cross-validation, and the settings that select it."""
+        raise TfSegError(f"{self.title} has no folds to cross-validate on. Use `tf-seg train`.")
+
+    def published(self, pooled: bool = False) -> Sequence[Published]:
+        """The papers' figures for the test split, or for the `pooled` folds; none unless all the data is present."""
+        return ()
+
+    def tallies(self, xyz: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> dict[str, tuple[float, float]]:
+        """The benchmark's further scores by name, each as (hits, total), which are summed over all clouds.
+
+        The arguments are one cloud's points in order, or one tile's beyond two million, with class indices.
+        """
+        return {}
+
     def submission_sources(self) -> Sequence[Source]:
         """The clouds that the benchmark's server scores."""
         raise TfSegError(f"{self.title} has no benchmark server. Use `tf-seg predict` to write labels.")
 
+    def submission_name(self, source: Source) -> str:
+        """The path of a cloud's file within the submission."""
+        return f"{source.name}.txt"
+
     def write_submission(self, folder: Path, source: Source, codes: np.ndarray) -> None:
-        """Writes one cloud's predicted codes as the server wants them."""
-        raise NotImplementedError
+        """Writes one cloud's predicted codes, which may be larger than memory. By default, one to a line."""
+        with (folder / self.submission_name(source)).open("wb") as file:
+            for start in range(0, len(codes), CHUNK_SIZE):
+                write_rows(file, [np.asarray(codes[start : start + CHUNK_SIZE])], Dialect())
 
 
 def dataset_class(name: str) -> type[Dataset]:

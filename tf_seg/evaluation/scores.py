@@ -1,6 +1,6 @@
 """Scores from a confusion matrix, in percent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,17 +49,17 @@ class Scores:
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, with None for a score that does not exist."""
-
-        def plain(value: float) -> float | None:
-            return None if np.isnan(value) else float(value)
-
         return {
-            "miou": plain(self.miou),
-            "oa": plain(self.oa),
-            "macc": plain(self.macc),
-            "iou": dict(zip(self.names, map(plain, self.iou), strict=True)),
+            "miou": _plain(self.miou),
+            "oa": _plain(self.oa),
+            "macc": _plain(self.macc),
+            "iou": dict(zip(self.names, map(_plain, self.iou), strict=True)),
             "confusion": self.confusion.tolist(),
         }
+
+    def summary(self) -> dict[str, Any]:
+        """The few values that are kept for each cloud."""
+        return {"miou": _plain(self.miou), "oa": _plain(self.oa), "points": int(self.support.sum())}
 
     def _share_of(self, totals: np.ndarray) -> np.ndarray:
         return np.where(self.support > 0, 100 * self.confusion.diagonal() / np.maximum(totals, 1), np.nan)
@@ -68,5 +68,19 @@ class Scores:
         return float(values[self.support > 0].mean()) if self.support.any() else np.nan
 
 
-def percent(value: float) -> str:
-    return "n/a" if np.isnan(value) else f"{value:.1f}"
+def shares(tallies: Mapping[str, Sequence[float]]) -> dict[str, float | None]:
+    """Each (hits, total) in percent."""
+    return {name: 100 * hits / total if total else None for name, (hits, total) in tallies.items()}
+
+
+def score_title(key: str) -> str:
+    """How a score's key reads in a table."""
+    return {"miou": "mIoU", "oa": "OA", "macc": "mAcc"}.get(key, key.replace("_", " "))
+
+
+def _plain(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None or np.isnan(value) else f"{value:.1f}"

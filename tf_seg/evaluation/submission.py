@@ -1,0 +1,50 @@
+"""A benchmark's test clouds, labelled and written as its server wants them."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tf_seg.atomic import replacing
+from tf_seg.data import open_dataset
+from tf_seg.data.spool import Spool
+from tf_seg.errors import TfSegError
+from tf_seg.progress import progress_bar
+from tf_seg.settings import Run
+from tf_seg.settings.run import Weights
+
+if TYPE_CHECKING:
+    from tf_seg.inference.segmenter import Voting
+
+
+def submit(
+    run: str | Path,
+    folder: Path,
+    data_root: Path | None = None,
+    weights: Weights | None = None,
+    votes: int = 1,
+    voting: "Voting" = "cover",
+) -> int:
+    """Writes the submission into a new `folder`, which appears only when it is whole. Returns the number of files."""
+    opened = Run.open(run)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise TfSegError(f"{folder} exists and is not an empty folder. Choose another --submission.")
+    dataset = open_dataset(opened.settings, data_root)
+    sources = dataset.submission_sources()
+    from tf_seg.inference.segmenter import Segmenter
+
+    segmenter = Segmenter(opened, weights)
+    codes = segmenter.classes.codes
+    with replacing(folder.resolve()) as partial, progress_bar("Labelling", len(sources), "clouds") as advance:
+        partial.mkdir()
+        for source in sources:
+            with Spool(source.name, source.read(), opened.settings) as spool, tempfile.TemporaryFile() as scratch:
+                labels = np.memmap(scratch, np.int32, "w+", shape=spool.count + 1)[:-1]  # A map cannot be empty.
+                if spool.size < spool.count:  # A server wants a class even for a point that the network cannot see.
+                    labels[:] = codes[0]
+                for tile in segmenter.label(spool, votes=votes, voting=voting):
+                    labels[tile.points.rows] = codes[tile.indices]
+                dataset.write_submission(partial, source, labels)
+            advance()
+    return len(sources)

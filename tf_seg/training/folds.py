@@ -1,0 +1,60 @@
+"""Cross-validation: one run for each of a dataset's folds, scored from their pooled confusion matrix."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tf_seg.data import open_dataset
+from tf_seg.errors import TfSegError
+from tf_seg.evaluation.protocol import comparable, evaluate
+from tf_seg.evaluation.report import write_report
+from tf_seg.evaluation.results import Result, keep, kept_results, pool, write_json
+from tf_seg.progress import console
+from tf_seg.settings import Run
+from tf_seg.training.configure import resolve, resolve_resumed
+from tf_seg.training.job import require_unused, run_training
+
+if TYPE_CHECKING:
+    from tf_seg.inference.segmenter import Voting
+
+
+def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting: "Voting" = "cover") -> Result:
+    """Trains and scores each fold in `out/<fold>`, and writes the pooled `scores.json` and `report.html` in `out`.
+
+    Called again, it goes on where it stopped, with the settings that it began with.
+    """
+    begun = sorted(path.parent for path in out.glob("*/run.json"))
+    settings = resolve_resumed(Run.open(begun[0]), chosen) if begun else resolve(chosen)
+    dataset = open_dataset(settings)
+    folds = dataset.folds()
+    if not begun or {path.name for path in begun} - folds.keys():
+        require_unused(out)
+    if fixed := [key for fold in folds.values() for key in fold if key in chosen]:
+        raise TfSegError(f"{fixed[0]} changes from fold to fold, so it cannot be set. Leave it out.")
+    if voting == "regular" and settings.crop != "ball":
+        raise TfSegError("Regular voting is RandLA-Net's, and needs crop=ball. Leave out --voting.")
+    results = {}
+    for number, (name, fold) in enumerate(folds.items(), 1):
+        console.print(f"Fold {number}/{len(folds)}: {name}")
+        run = _trained(out / name, settings.flat() | fold)
+        results[name] = _scored(run, votes, voting)
+    pooled = pool(results) | {"published": [asdict(row) for row in comparable(dataset, settings, pooled=True)]}
+    write_json(out / "scores.json", pooled)
+    write_report(out / "report.html", pooled, run, {})
+    return pooled
+
+
+def _trained(out: Path, chosen: Mapping[str, Any]) -> Run:
+    if Run.exists(out) and len((run := Run.open(out)).read_history()) >= resolve_resumed(run, chosen).epochs:
+        return run
+    return run_training(out, chosen, resume=True, init_from=None)
+
+
+def _scored(run: Run, votes: int, voting: "Voting") -> Result:
+    for result in kept_results(run):
+        if (result["split"], result["votes"], result["voting"]) == ("test", votes, voting):
+            return result
+    evaluation = evaluate(run.path, votes=votes, voting=voting)
+    keep(run, evaluation)
+    return evaluation.to_json()
