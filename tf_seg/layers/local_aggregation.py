@@ -35,7 +35,7 @@ class LocalSpatialEncoding(keras.layers.Layer):
         offsets = xyz[:, :, None] - gather_points(xyz, neighbors)
         distances = tf.sqrt(tf.add_n([tf.square(axis) for axis in tf.split(offsets, 3, -1)]))
         matrix = tf.constant(TO_RELATIONS) @ self.unit.matrix(training)
-        if self.unit.norm.uses_batch(training):
+        if self.unit.norm and self.unit.norm.uses_batch(training):
             # About the batch's centre, the second moments of the positions lose no digits.
             origin = tf.reduce_mean(xyz, [0, 1])
             bias = self.unit.bias + tf.reduce_sum(origin[:, None] * tf.stop_gradient(matrix[4:7]), 0)

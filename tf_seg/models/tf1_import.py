@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -92,7 +93,7 @@ def _empty_model(prefix: str, arrays: dict[str, np.ndarray], ratios: Sequence[in
             f"{prefix} has {len(widths)} levels, and does not record their sampling ratios. "
             f"Give the {len(widths)} ratios that it was trained with."
         )
-    options = {"authors_code": True} if kind is GANet else {}
+    options: dict[str, Any] = {"authors_code": True} if kind is GANet else {}
     model = kind(num_classes, num_features, widths=widths, ratios=ratios, neighbors=neighbors, **options)
     model.build()
     return model
