@@ -130,11 +130,7 @@ class Segmenter:
 
     @property
     def margin(self) -> float:
-        """The metres of context that a tile borrows: about the radius of a crop of flat ground."""
-        settings = self.settings
-        if settings.crop == "block":
-            return (settings.block_size / 2 + settings.block_margin) * settings.unit
-        return max(settings.grid_size, self.run.spacing or 0) * (settings.num_points / np.pi) ** 0.5
+        return self.run.margin
 
     @cached_property
     def input_signature(self) -> dict[str, tf.TensorSpec]:

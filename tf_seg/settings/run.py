@@ -80,6 +80,14 @@ class Run:
         write_config(self.path / "settings.yaml", self.settings.flat())
 
     @property
+    def margin(self) -> float:
+        """The metres of context that a tile borrows: about the radius of a crop of flat ground."""
+        settings = self.settings
+        if settings.crop == "block":
+            return (settings.block_size / 2 + settings.block_margin) * settings.unit
+        return max(settings.grid_size, self.spacing or 0) * (settings.num_points / np.pi) ** 0.5
+
+    @property
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.npz"
 
