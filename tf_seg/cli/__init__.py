@@ -7,9 +7,16 @@ from collections.abc import Sequence
 
 import typer
 
+from tf_seg.cli.compare import compare
+from tf_seg.cli.cross_validate import cross_validate
 from tf_seg.cli.evaluate import evaluate
+from tf_seg.cli.export import export
 from tf_seg.cli.import_checkpoint import import_checkpoint
+from tf_seg.cli.info import info
+from tf_seg.cli.predict import predict
 from tf_seg.cli.train import train
+from tf_seg.cli.tune import tune
+from tf_seg.cli.view import view
 from tf_seg.errors import TfSegError
 
 app = typer.Typer(
@@ -23,6 +30,13 @@ app = typer.Typer(
 for command in (
     train,
     evaluate,
+    predict,
+    info,
+    export,
+    tune,
+    view,
+    compare,
+    cross_validate,
     import_checkpoint,
 ):
     app.command()(command)

@@ -10,26 +10,22 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator
 
-from tf_seg.data import asprs, holdout
+from tf_seg.data import holdout
 from tf_seg.data.dataset import AbsolutePath, Dataset, Source, Splits
 from tf_seg.data.holdout import Corner
 from tf_seg.data.profile import Profile, profiles
 from tf_seg.data.spool import LAS_NOISE
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, Reader, ReadOptions, describe_units, find_clouds, open_cloud
+from tf_seg.io import Cloud, Reader, ReadOptions, asprs, describe_units, find_clouds, open_cloud
+from tf_seg.io.columns import split_names
 from tf_seg.progress import console
 from tf_seg.settings.schema import Listed
 
 SCHEDULE = {"epochs": 40, "steps_per_epoch": 50, "batch_size": 4}
 _ROUND_SIZES = np.outer(10.0 ** np.arange(-6, 4), [1, 1.5, 2, 3, 4, 5, 6, 8]).ravel()
 
-
-def split_names(names: Any) -> Any:
-    """`x,y,z` or `x y z` as a tuple of names. Anything but text stays as it is."""
-    return tuple(names.replace(",", " ").split()) if isinstance(names, str) else names
-
-
 Paths = Annotated[tuple[AbsolutePath, ...], Listed]
+ColumnNames = Annotated[tuple[str, ...] | None, BeforeValidator(split_names)]
 
 
 class Files(Dataset):
@@ -45,7 +41,7 @@ class Files(Dataset):
     val: Paths = ()
     label_field: str | None = None
     units: str | None = None
-    columns: Annotated[tuple[str, ...] | None, BeforeValidator(split_names)] = None
+    columns: ColumnNames = None
 
     def defaults(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
         training = [profile for profile in self._training_profiles if profile.size]

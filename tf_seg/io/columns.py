@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,11 @@ _SPELLINGS = {
     "edge_of_flight_line": ("edgeofflightline",),
 }
 UNIT_SUFFIX = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
+
+
+def split_names(names: Any) -> Any:
+    """`x,y,z` or `x y z` as a tuple of names. Anything but text stays as it is."""
+    return tuple(names.replace(",", " ").split()) if isinstance(names, str) else names
 
 
 def plain_name(name: str) -> str:

@@ -1,6 +1,6 @@
 """The standard classes of LAS files (ASPRS LAS 1.4 R15, tables 9 and 17)."""
 
-from tf_seg.io import Reader
+from tf_seg.io.reader import Reader
 
 NEVER_CLASSIFIED, UNCLASSIFIED = 0, 1
 NAMES = {

@@ -1,0 +1,147 @@
+"""Labelling one file in flat memory, in three stages that can overlap with those of other files."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tf_seg.atomic import replacing
+from tf_seg.data.columns import require_features
+from tf_seg.data.spool import Spool
+from tf_seg.errors import TfSegError
+from tf_seg.inference import borders
+from tf_seg.inference.disk_column import DiskColumn
+from tf_seg.inference.options import Method
+from tf_seg.io import Cloud, Reader, check_writable, open_cloud, write_labelled
+
+if TYPE_CHECKING:
+    from tf_seg.inference.segmenter import Segmenter
+
+Changes = Counter[tuple[int | None, int]]
+"""The points for each pair of an old code, None in a file without labels, and a new one."""
+
+
+@dataclass(frozen=True)
+class Loan:
+    """The margins that `source` lends: the box that is saved under each path."""
+
+    source: Path
+    boxes: dict[Path, np.ndarray] = field(default_factory=dict)
+
+    def save(self, method: Method, stop: Event | None = None) -> None:
+        def chunks() -> Iterator[Cloud]:
+            yield from _chunks(open_cloud(self.source, method.options.reading), stop)
+
+        if self.boxes:
+            borders.lend(str(self.source), chunks(), method.run.settings, self.boxes)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One file to label. Its context lies in the files `borrowed`, once the `loans` have been saved."""
+
+    source: Path
+    destination: Path
+    borrowed: tuple[Path, ...] = ()
+    loans: tuple[Loan, ...] = ()
+
+
+def is_in_place(source: Path, destination: Path) -> bool:
+    return destination.exists() and destination.samefile(source)
+
+
+def check_file(reader: Reader, destination: Path, method: Method) -> None:
+    """Refuses, from its header, a file that the model cannot take or whose labels could not be written."""
+    settings, options = method.run.settings, method.options
+    if reader.count != 0:
+        require_features(str(reader.path), settings, reader.fields, reader.has_colors)
+    if method.only and not reader.label_field:
+        raise TfSegError(f"{reader.path} has no classes for --only-classes to choose from. Leave that option out.")
+    if is_in_place(reader.path, destination):
+        destination = destination.with_name(f"labelled-{destination.name}")
+    check_writable(reader, destination, settings.class_table.codes, options.field, method.extra_names)
+
+
+class Labelling:
+    """Reads a file when it is made; then `predict` and `write` follow. Closing it removes its temporary files."""
+
+    def __init__(self, task: Task, method: Method, stop: Event | None = None) -> None:
+        self.task, self.method, self.classes = task, method, method.run.settings.class_table
+        self.reader = open_cloud(task.source, method.options.reading)
+        with ExitStack() as stack:
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tf-seg-")))
+            self._old = DiskColumn(self._folder / "old", np.int64)
+            self._invalid = DiskColumn(self._folder / "invalid", bool)
+            self._span = [int(self.classes.codes.min()), int(self.classes.codes.max()), self.classes.unclassified]
+            chunks = map(self._remember, _chunks(self.reader, stop))
+            self.spool = stack.enter_context(Spool(str(task.source), chunks, method.run.settings))
+            self._new = self._unchanged_codes()
+            self._extra = {name: DiskColumn(self._folder / name, "f4", len(self._old)) for name in method.extra_names}
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def predict(self, load: Callable[[], "Segmenter"], advance: Callable[[int], None] = lambda points: None) -> None:
+        """Runs the network, which `load` is asked for only if there is a point to label."""
+        advance(self.spool.count - self.spool.size)
+        if not self.spool.size:
+            return
+        options = self.method.options
+        for tile in load().label(self.spool, borders.borrow(self.task.borrowed), options.votes, options.seed):
+            rows, codes = tile.points.rows, tile.points.codes
+            new = self.method.relabel(codes, tile.indices) if self.spool.labelled else self.classes.codes[tile.indices]
+            self._new.put(rows, new)
+            for column, values in zip(self._extra.values(), self.method.extra_values(tile.values), strict=True):
+                column.put(rows, values[tile.nearest])
+            advance(len(rows))
+
+    def write(self) -> Changes:
+        source, destination = self.task.source, self.task.destination
+        with replacing(destination.resolve()) if is_in_place(source, destination) else nullcontext(destination) as path:
+            # The writers only slice the extra columns.
+            write_labelled(self.reader, path, self._new.mapped(), self.method.options.field, self._extra)  # type: ignore[arg-type]
+        return sum(map(self._count_changes, self._old.windows(), self._new.windows()), Changes())
+
+    def _remember(self, cloud: Cloud) -> Cloud:
+        codes = np.full(len(cloud), self.classes.unclassified) if cloud.labels is None else cloud.labels
+        self._old.append(codes)
+        self._invalid.append(~np.isfinite(cloud.xyz).all(axis=1))
+        self._span += [int(codes.min()), int(codes.max())]
+        return cloud
+
+    def _unchanged_codes(self) -> DiskColumn:
+        """What each point is written with unless the network says otherwise."""
+        limits = map(np.iinfo, (np.uint8, np.int8, np.int16, np.int32, np.int64))
+        dtype = next(kind.dtype for kind in limits if kind.min <= min(self._span) and max(self._span) <= kind.max)
+        blank = self.classes.unclassified
+        field = self.reader.find(self.method.options.field) if self.method.options.field else self.reader.label_field
+        can_blank = field is None or self.reader.code_range(field)[0] <= blank
+        column = DiskColumn(self._folder / "new", dtype)
+        for codes, invalid in zip(self._old.windows(), self._invalid.windows(), strict=True):
+            if can_blank and invalid.any():
+                codes[invalid & self.method.may_change(codes)] = blank
+            column.append(codes)
+        return column
+
+    def _count_changes(self, old: np.ndarray, new: np.ndarray) -> Changes:
+        before, after = np.unique(old), np.unique(new)
+        pairs, counts = np.unique(before.searchsorted(old) * len(after) + after.searchsorted(new), return_counts=True)
+        olds = before[pairs // len(after)].tolist() if self.spool.labelled else [None] * len(pairs)
+        news = after[pairs % len(after)].tolist()
+        return Changes({(old, new): count for old, new, count in zip(olds, news, counts.tolist(), strict=True)})
+
+
+def _chunks(reader: Reader, stop: Event | None) -> Iterator[Cloud]:
+    """A thread cannot be interrupted, so one that reads looks at `stop` between chunks."""
+    for cloud in reader.chunks():
+        if stop and stop.is_set():
+            raise CancelledError
+        yield cloud
