@@ -57,6 +57,6 @@ def choose(offers: Sequence[np.ndarray]) -> list[int]:
 
 def _imbalance(held: np.ndarray, totals: np.ndarray) -> np.ndarray:
     shares, overall = held / np.maximum(totals, 1), held.sum(axis=1) / totals.sum()
-    errors = (shares - SHARE) ** 2 + 0.1 * (shares < 0.01) + (shares > 0.99)
+    errors = (shares - SHARE) ** 2 + 0.3 * (shares < 0.01) + (shares > 0.99)
     weights = np.minimum(totals / _RARE, 1)
     return errors @ weights / weights.sum() + 10 * (overall - SHARE) ** 2 + 10 * ((overall == 0) | (overall == 1))

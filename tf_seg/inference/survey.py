@@ -195,6 +195,9 @@ class _Survey:
         for note, count in Counter(notes.values()).items():
             first = next(source for source in notes if notes[source] == note)
             console.print(f"{first}{f' and {count - 1:,} more' if count > 1 else ''}: {note}.")
+        trained = self.method.run.settings.dataset_options.get("units")
+        if trained and not self.method.options.units:
+            logger.warning(f"The training files needed --units {trained}. Give it here too if these are like them.")
         borrowing = sum(bool(task.borrowed) for task in tasks)
         console.print(
             f"Labelling {count_of(len(tasks), 'file')} with {self.method.run.path}"

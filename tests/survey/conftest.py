@@ -1,0 +1,86 @@
+import dataclasses
+import logging
+import shutil
+import signal
+from typing import NamedTuple
+
+import pytest
+from town import CLASSES, write_survey
+
+import tf_seg
+from tf_seg.cli import main
+from tf_seg.inference.options import Method
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(scope="session")
+def town_run(tmp_path_factory, tiny, private_cache):
+    """A small RandLA-Net that has learned the generated town from coordinates alone. Treat it as read-only."""
+    folder = tmp_path_factory.mktemp("town")
+    write_survey(folder / "tiles", 2, 2)
+    settings = tiny | {"classes": CLASSES, "ignore": 17, "drop": 65, "steps_per_epoch": 80, "num_points": 256}
+    run = tf_seg.train(folder / "run", train=folder / "tiles", model="randlanet", **settings)
+    # It predicts under XLA, as runs do by default. TensorFlow's own executor can vary in the last bit.
+    run = dataclasses.replace(run, settings=run.settings.model_copy(update={"xla": True}))
+    run.save()
+    return run
+
+
+@pytest.fixture
+def altered_run(town_run, tmp_path):
+    """Makes a copy of the run with other settings."""
+
+    def alter(**settings):
+        path = shutil.copytree(town_run.path, tmp_path / "altered")
+        run = dataclasses.replace(town_run, path=path, settings=town_run.settings.model_copy(update=settings))
+        run.save()
+        return run
+
+    return alter
+
+
+@pytest.fixture(scope="session")
+def segmenters():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def loads(monkeypatch, segmenters):
+    """Lists the times that a model is asked for. Each is traced only once for all tests."""
+    asked, load = [], Method.load
+
+    def load_once(method):
+        asked.append(method.digest)
+        if method.digest not in segmenters:
+            segmenters[method.digest] = load(method)
+        return segmenters[method.digest]
+
+    monkeypatch.setattr(Method, "load", load_once)
+    return asked
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs `tf-seg` in this process."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(logging.getLogger("tf_seg"), "handlers", [])
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        code = stop.value.code
+        return Outcome(1, out, err + code + "\n") if isinstance(code, str) else Outcome(code, out, err)
+
+    return run
+
+
+@pytest.fixture
+def predict(cli, town_run):
+    return lambda *arguments: cli("predict", town_run.path, *arguments)

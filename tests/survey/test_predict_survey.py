@@ -1,0 +1,258 @@
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from town import contents, make_tile, write_las, write_survey
+
+import tf_seg
+from tf_seg.errors import TfSegError
+from tf_seg.inference import borders
+from tf_seg.inference.labelling import Labelling
+from tf_seg.inference.survey import _exclusive
+from tf_seg.io import Cloud, Reader, write_cloud
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    write_survey(tmp_path / "tiles", 3, 1)
+    return tmp_path / "tiles"
+
+
+@pytest.fixture
+def label(town_run):
+    """Confidence is written too, since it shows any difference in what the network saw."""
+    return lambda files, out, **options: tf_seg.predict_files(town_run.path, files, out, confidence=True, **options)
+
+
+def outcomes(folder):
+    tiles = json.loads((folder / "manifest.json").read_bytes())["tiles"]
+    return {name: tile["outcome"] for name, tile in tiles.items()}
+
+
+def names(paths):
+    return sorted(path.name for path in paths)
+
+
+def test_each_tile_borrows_exactly_its_margin_and_is_decoded_twice(label, town_run, tmp_path, monkeypatch, loads):
+    paths = write_survey(tmp_path / "tiles", 3, 3)
+    every = np.concatenate([tf_seg.read_cloud(path).xyz for path in paths])
+    own = tf_seg.read_cloud(paths[4]).xyz
+    passes, chunks, borrowed, borrow = Counter(), Reader.chunks, [], borders.borrow
+    monkeypatch.setattr(Reader, "chunks", lambda reader: passes.update([reader.path]) or chunks(reader))
+    monkeypatch.setattr(borders, "borrow", lambda paths: borrowed.append(borrow(paths)) or borrowed[-1])
+    label(tmp_path / "tiles", tmp_path / "out")
+    assert passes == dict.fromkeys(paths, 2) and len(loads) == 1
+    near = ((every >= own.min(axis=0) - town_run.margin) & (every <= own.max(axis=0) + town_run.margin))[:, :2]
+    expected = set(map(tuple, every[near.all(axis=1)])) - set(map(tuple, own))
+    assert len(expected) > 1000 and set(map(tuple, borrowed[4].xyz)) == expected
+    assert names((tmp_path / "out").iterdir()) == [*names(paths), "manifest.json"]
+
+
+@pytest.mark.parametrize("suffix", ["laz", "xyz"])
+def test_context_reaches_the_network_unless_it_is_turned_off(label, tmp_path, suffix):
+    for column in range(2):
+        write_cloud(Cloud(make_tile(column)[0]), tmp_path / f"tiles/{column}.{suffix}")
+    label(tmp_path / f"tiles/0.{suffix}", tmp_path / "alone")
+    label(tmp_path / "tiles", tmp_path / "apart", context=False)
+    label(tmp_path / "tiles", tmp_path / "together")
+    alone, apart, together = (contents(tmp_path / name)[f"0.{suffix}"] for name in ("alone", "apart", "together"))
+    assert alone == apart != together
+
+
+def test_only_files_side_by_side_in_one_crs_are_neighbours():
+    def neighbors(*files):
+        footprints = [borders.Footprint(np.reshape(box, (2, 2)) * 1.0, crs, 1) for *box, crs in files]
+        return borders.find_neighbors(footprints, margin=5)
+
+    assert neighbors((0, 0, 50, 50, "a"), (54, 0, 99, 50, "a"), (105, 0, 150, 50, "a")) == [[1], [0], []]
+    assert neighbors((0, 0, 70, 70, None), (50, 0, 120, 70, None)) == [[1], [0]]  # tiles with a buffer
+    assert neighbors((0, 0, 50, 50, "a"), (50, 0, 99, 50, "b")) == [[], []]
+    assert neighbors((0, 0, 1, 20, None), (0, 0, 20, 1, None), (0, 0, 4, 4, None)) == [[], [], []]  # rooms
+    assert neighbors((0, 0, 50, 50, "a"), (1, 1, 50, 50, "a"), (50, 0, 99, 50, "a")) == [[2], [2], []]  # scanned twice
+    assert neighbors((0, 0, 50, 50, "a"), (*[np.nan] * 4, "a")) == [[], []]  # empty
+
+
+def test_lent_colours_have_the_scale_of_their_whole_file(town_run, tmp_path):
+    cloud = Cloud([[0, 0, 0], [90, 0, 0]], np.array([[51, 51, 51], [60_000, 0, 0]]))
+    settings = town_run.settings.model_copy(update={"features": ("color",)})
+    borders.lend("a", [cloud], settings, {tmp_path / "lent.npz": np.array([[-1, -1], [1, 1]])})
+    np.testing.assert_allclose(borders.borrow([tmp_path / "lent.npz"]).columns, [[51 / 65535] * 3], rtol=1e-6)
+
+
+def test_an_interrupted_survey_is_finished_with_the_same_bytes(label, tiles, tmp_path, monkeypatch, loads):
+    label(tiles, tmp_path / "whole")
+    out, predict = tmp_path / "out", Labelling.predict
+
+    def interrupt(file, *arguments):
+        if file.task.source.name == "1_0.laz":
+            raise KeyboardInterrupt
+        predict(file, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Labelling, "predict", interrupt)
+        label(tiles, out)
+    assert outcomes(out) == {"0_0.laz": "done", "1_0.laz": "pending", "2_0.laz": "pending"}
+    assert names(out.iterdir()) == ["0_0.laz", "manifest.json"]
+    # What kill -9 can leave: a file that is not yet recorded, and one half-written.
+    shutil.copy(tmp_path / "whole/1_0.laz", out)
+    write_las(out / ".partial-x/2_0.laz", *make_tile())
+    report = label(tiles, out)
+    assert (names(report.skipped), names(report.written)) == (["0_0.laz"], ["1_0.laz", "2_0.laz"])
+    assert contents(out) == contents(tmp_path / "whole")
+    loads.clear()
+    again = label(tiles, out)
+    assert len(again.skipped) == 3 and again.changes == report.changes and not loads
+
+
+def test_a_tile_is_labelled_again_when_it_or_its_neighbour_changes(label, tiles, tmp_path):
+    out = tmp_path / "out"
+    label(tiles, out)
+    assert not label(tiles / "1_0.laz", out).written
+    write_las(tiles / "0_0.laz", *make_tile(size=1500))
+    assert names(label(tiles, out).written) == ["0_0.laz", "1_0.laz"]
+    (out / "2_0.laz").unlink()
+    assert names(label(tiles, out).written) == ["2_0.laz"]
+    (out / "0_0.laz").write_bytes(b"corrected by hand")
+    write_las(tiles / "0_0.laz", *make_tile(size=1400))
+    with pytest.raises(TfSegError, match=r"0_0\.laz exists"):
+        label(tiles, out)
+
+
+def test_results_of_two_models_or_options_are_never_mixed(predict, cli, altered_run, tiles, tmp_path):
+    out, other = tmp_path / "out", altered_run(seed=9).path
+    predict(tiles, "--out", out)
+    before = contents(out)
+    for outcome, message in (
+        (cli("predict", other, tiles, "--out", out), "another model"),
+        (cli("predict", other, tiles / "0_0.laz", "--out", out, "--overwrite"), "another model"),
+        (predict(tiles, "--out", out, "--votes", 2), "other options (votes=1)"),
+    ):
+        assert outcome.status == 1 and message in outcome.err
+    assert contents(out) == before
+    assert predict(tiles, "--out", out, "--confidence", "--overwrite").status == 0
+    assert all(data != before[name] for name, data in contents(out).items())
+
+
+def test_bad_files_are_named_and_the_others_are_still_done(predict, tiles, tmp_path):
+    out, whole = tmp_path / "out", (tiles / "1_0.laz").read_bytes()
+    (tiles / "1_0.laz").write_bytes(whole[:-3000])
+    write_cloud(Cloud(make_tile(3, 0, 9000)[0]), tiles / "late.xyz")
+    with (tiles / "late.xyz").open("a") as file:
+        file.write("1 2 oops\n")
+    outcome = predict(tiles, "--out", out)
+    assert outcome.status == 1 and "1_0.laz is truncated" in outcome.err and "late.xyz" in outcome.err
+    assert "2 of 4 files failed" in outcome.err
+    assert outcomes(out) == {"0_0.laz": "done", "1_0.laz": "failed", "2_0.laz": "done", "late.xyz": "failed"}
+    (tiles / "1_0.laz").write_bytes(whole)
+    (tiles / "late.xyz").unlink()
+    assert predict(tiles, "--out", out, "--confidence", "--overwrite").status == 0
+
+
+def test_a_file_that_fails_while_it_is_read_lends_nothing(label, tiles, tmp_path, monkeypatch):
+    chunks = Reader.chunks
+
+    def break_off(reader):
+        yield from chunks(reader)
+        if reader.path.name == "1_0.laz":
+            raise TfSegError("corrupt")
+
+    label([tiles / "0_0.laz", tiles / "2_0.laz"], tmp_path / "apart")
+    monkeypatch.setattr(Reader, "chunks", break_off)
+    assert names(label(tiles, tmp_path / "out").failed) == ["1_0.laz"]
+    assert contents(tmp_path / "out") == contents(tmp_path / "apart")
+
+
+def test_files_of_the_same_name_keep_their_folders(label, tmp_path):
+    for index, name in enumerate(("a/tile.ply", "b/tile.ply", "b/tile.npy")):
+        write_cloud(Cloud(make_tile(9 * index, size=20 + index)[0]), tmp_path / name)
+    label([tmp_path / "a", tmp_path / "b"], tmp_path / "out", format="ply")
+    sizes = {name: len(tf_seg.read_cloud(tmp_path / "out" / name)) for name in contents(tmp_path / "out")}
+    assert sizes == {"a/tile.ply": 20, "b/tile.ply": 21, "b/tile.npy.ply": 22}
+    label(tmp_path / "a", tmp_path / "flat")
+    with pytest.raises(TfSegError, match=r"tile\.ply exists"):
+        label(tmp_path / "b", tmp_path / "flat")
+
+
+def test_an_out_that_would_lose_something_is_refused(predict, town_run, tiles, tmp_path, loads):
+    write_las(tmp_path / "taken/2_0.laz", *make_tile())
+    for out, message in (
+        (tiles, "is the input"),
+        (tmp_path / "taken", "2_0.laz exists"),
+        (tmp_path / "one.laz", "names one file, but there are 3"),
+        (town_run.path, "holds a run"),
+    ):
+        outcome = predict(tiles, "--out", out)
+        assert outcome.status == 1 and message in outcome.err
+    with _exclusive(tmp_path / "busy", []):
+        assert "Another tf-seg is writing" in predict(tiles, "--out", tmp_path / "busy").err
+    assert not loads and names((tmp_path / "taken").iterdir()) == ["2_0.laz"]
+
+
+def test_a_survey_labelled_in_place_equals_one_labelled_elsewhere(label, tiles, tmp_path):
+    label(tiles, tmp_path / "out")
+    label(tiles, tiles, overwrite=True)
+    assert contents(tiles) == contents(tmp_path / "out")
+
+
+@pytest.fixture
+def cluster():
+    """A scheduler in this process and two worker processes, all on loopback."""
+    distributed = pytest.importorskip("distributed")
+    loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **loopback) as local:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--no-nanny"]
+        command += ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard", "--nthreads", "1"]
+        workers = {name: subprocess.Popen([*command, "--name", name], stderr=subprocess.DEVNULL) for name in "ab"}
+        try:
+            with distributed.Client(local, set_as_default=False) as client:
+                client.wait_for_workers(2, timeout=120)
+                yield local, client, workers
+        finally:
+            for worker in workers.values():
+                worker.kill()
+                worker.wait()
+
+
+def test_dask_workers_write_the_same_bytes_also_when_one_is_killed(label, cluster, tmp_path, monkeypatch, loads):
+    from distributed import SchedulerPlugin
+
+    local, client, workers = cluster
+    monkeypatch.chdir(tmp_path)  # The workers stay in another folder.
+    write_survey(tmp_path / "tiles", 3, 3)
+    label("tiles", "here")
+    loads.clear()
+
+    def loaded():
+        return client.run(lambda: [*map(id, sys.modules["tf_seg.inference.dask_cluster"]._loaded.values())])
+
+    label("tiles", "spread", scheduler=local.scheduler_address)
+    assert contents(tmp_path / "spread") == contents(tmp_path / "here") and not loads
+    models = loaded()
+    assert [len(ids) for ids in models.values()] == [1, 1]
+
+    class Killer(SchedulerPlugin):
+        """Kills the worker that is handed the third tile."""
+
+        handed = 0
+
+        def transition(self, key, start, finish, *arguments, **keywords):
+            if finish == "processing" and key.startswith("_label"):
+                self.handed += 1
+                if self.handed == 3:
+                    workers[local.scheduler.tasks[key].processing_on.name].kill()
+
+    local.scheduler.add_plugin(Killer())
+    report = label("tiles", "survived", scheduler=local.scheduler_address)
+    assert len(report.written) == 9 and contents(tmp_path / "survived") == contents(tmp_path / "here")
+    ((survivor, ids),) = loaded().items()
+    assert ids == models[survivor]
+
+
+def test_dask_is_needed_only_with_a_scheduler(predict, tiles, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert predict(tiles, "--out", tmp_path / "out").status == 0
+    assert "tf-seg[dask]" in predict(tiles, "--out", tmp_path / "other", "--scheduler", "unused").err
