@@ -43,18 +43,20 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
     splits = run_splits(settings, dataset)
 
     trainer = create_trainer(out, settings, splits, previous, source)
-    from tf_seg.training.cluster import is_chief
+    from tf_seg.training.cluster import is_chief, reporting_lost_workers
     from tf_seg.training.reporting import EpochPrinter, TensorBoardLog
 
     if not is_chief(trainer.strategy):
-        trainer.fit()
+        with reporting_lost_workers(trainer.strategy):
+            trainer.fit()
         return trainer.run
     console.print(
         f"Training {settings.model} on {dataset.title} with the {settings.recipe} recipe:"
         f" {len(splits.train)} clouds, and {len(splits.validation)} for validation."
         + (f" Going on after epoch {len(trainer.history)}." if trainer.history else "")
     )
-    trainer.fit([EpochPrinter(settings), TensorBoardLog(out / "tensorboard")])
+    with reporting_lost_workers(trainer.strategy):
+        trainer.fit([EpochPrinter(settings), TensorBoardLog(out / "tensorboard")])
     _print_outcome(trainer.run, trainer.history)
     return trainer.run
 
@@ -72,7 +74,7 @@ def create_trainer(
     """Prepares the data and the run folder, and returns a trainer at `previous`'s checkpoint or `source`'s weights."""
     from tf_seg.data.cache import feature_scaling, prepare
     from tf_seg.models.saved import with_every_option
-    from tf_seg.training.cluster import find_strategy, is_chief
+    from tf_seg.training.cluster import find_strategy, is_chief, workers_agree
     from tf_seg.training.trainer import Trainer
     from tf_seg.training.transfer import transfer_weights
 
@@ -90,6 +92,12 @@ def create_trainer(
     if source:
         transfer_weights(source, trainer.model.segmenter, settings)
     trainer.restore()
+    # This also holds the chief's first write back until every worker has found `out` unused.
+    shared = [settings.model_dump(exclude={"dataset_options"}), [cloud.size for cloud in training], trainer.history]
+    if not workers_agree(strategy, str(shared)):
+        raise TfSegError(
+            f"The workers differ in their settings, data or checkpoint. Give all the same command, and share {out}."
+        )
     if is_chief(strategy):
         run.save()
     return trainer

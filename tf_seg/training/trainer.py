@@ -58,8 +58,10 @@ class Trainer:
                 optimizer=create_optimizer(settings, self.steps),
                 loss=create_loss(settings, self.sampler.counts[:, :-1].sum(axis=0)),
                 accumulate=settings.accumulate,
-                jit_compile=settings.xla,
+                jit_compile=settings.xla and strategy.num_replicas_in_sync == 1,
             )
+        # Keras allows no XLA on several replicas, as it cannot compile a whole step. The gradients alone do compile.
+        self.model._accumulator.function = self._compiled(self.model._gradients_and_logs)
         self._plan: Iterator[Entry] = iter(())
         self._training_data = self._distribute(train, lambda: self._plan, training=True)
         self._train_step = self._on_replicas(self.model.train_step)
@@ -211,7 +213,11 @@ class Trainer:
     def _on_replicas(self, function: Callable) -> Callable:
         """Runs `function` on every replica, and returns the first one's result."""
 
+        def on_replica(batch: object) -> object:
+            # A compiled call whose result is returned as it is would be moved to the first device.
+            return tf.nest.map_structure(tf.identity, function(batch))
+
         def run(batch: object) -> object:
-            return self.strategy.experimental_local_results(self.strategy.run(function, (batch,)))[0]
+            return self.strategy.experimental_local_results(self.strategy.run(on_replica, (batch,)))[0]
 
         return tf.function(run, autograph=False)
