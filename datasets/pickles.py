@@ -12,7 +12,7 @@ from tf_seg.errors import TfSegError
 class _Dtype:
     """Stands in for `numpy.dtype`, which would also build arrays of pointers."""
 
-    def __init__(self, code: str | bytes, *flags: Any) -> None:
+    def __init__(self, code: Any, *flags: Any) -> None:
         self.dtype = np.dtype(code)
         if self.dtype.kind not in "iuf":
             raise pickle.UnpicklingError(f"it holds an array of {self.dtype}")

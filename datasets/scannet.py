@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -84,6 +84,10 @@ class ScanNet(Dataset):
         return values | (POINTNET2 if uses_blocks(chosen["model"]) else RANDLANET)
 
     def splits(self) -> Splits:
+        return self._splits
+
+    @cached_property
+    def _splits(self) -> Splits:
         if self.pickles:
             return Splits(self._unpacked("train"), self._unpacked("test"), validation_is_test=True)
         return Splits(self._meshes(self._listed("train")), self._meshes(self._listed("val")), validation_is_test=True)

@@ -79,7 +79,7 @@ def require_free(path: Path | None, suffix: str, overwrite: bool) -> None:
     """Refuses an output that exists, before any work. A file of another type, such as an input, is never replaced."""
     if path is None or not path.exists():
         return
-    if path.is_dir() or (path.suffix.lower() != suffix and path.stat().st_size):
+    if not path.is_file() or (path.suffix.lower() != suffix and path.stat().st_size):
         raise TfSegError(f"{path} exists and is not a {suffix} file. Choose another name.")
     if not overwrite and path.stat().st_size:
         raise TfSegError(f"{path} exists. Choose another name, or add --overwrite.")

@@ -11,7 +11,8 @@ from typing import Any
 from tf_seg.evaluation.protocol import evaluate
 from tf_seg.evaluation.results import Result, keep, kept_results
 from tf_seg.evaluation.scores import score_title
-from tf_seg.settings import Run
+from tf_seg.settings import Run, Settings
+from tf_seg.settings.recipes import recipe_values
 
 logger = logging.getLogger(__name__)
 
@@ -82,12 +83,18 @@ def _identity(run: Run) -> dict[str, Any]:
 
 
 def _differences(identity: dict[str, Any], identities: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The settings in which a row departs from the first row that has them."""
+    """The settings that vary between the rows, but for those that a row's recipe gives it.
 
-    def first(key: str) -> Any:
-        return next(other[key] for other in identities if key in other)
+    An option of a model or a dataset is listed where it departs from the first row that has it.
+    """
+    usual = Settings().flat() | recipe_values(identity["recipe"], identity["model"])
+    usual |= {"model": identity["model"], "recipe": None, "dataset": None}
 
-    return {key: value for key, value in identity.items() if key != "model" and value != first(key)}
+    def is_notable(key: str) -> bool:
+        values = [other[key] for other in identities if key in other]
+        return any(value != identity[key] for value in values) and identity[key] != usual.get(key, values[0])
+
+    return {key: identity[key] for key in filter(is_notable, identity)}
 
 
 def _row(runs: Sequence[Run], results: Sequence[Result]) -> Row:

@@ -50,6 +50,7 @@ def scene(
         "total": sample.count,
         "xyz": _encoded(np.rint(xyz / step), "<u2"),
         "spacing": (point_spacing(xyz) or 0) / step,
+        "focus": (np.quantile(xyz, [0.02, 0.98], axis=0) / step).tolist(),
         "cut": 0.8 if _has_ceiling(xyz) else 1.0,
         "layers": layers,
     }

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_seg.data import asprs
 from tf_seg.data.columns import require_features
 from tf_seg.data.spool import Spool
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.page import write_page
 from tf_seg.evaluation.sample import Sample
 from tf_seg.evaluation.scene import scene
-from tf_seg.io import Cloud, Reader, ReadOptions, open_cloud
+from tf_seg.io import Cloud, Reader, ReadOptions, asprs, open_cloud
 from tf_seg.settings import Run
 
 logger = logging.getLogger(__name__)

@@ -161,8 +161,10 @@ function viewer(scenes, className = "") {
   }
 
   function resetCamera() {
-    const target = scene.extent.map((side, axis) => side * (axis < 2 ? 0.5 : 0.2));
-    Object.assign(camera, { yaw: -0.5, pitch: 0.62, target, distance: 1.8 * Math.hypot(...scene.extent) });
+    const [low, high] = scene.focus, sides = high.map((value, axis) => value - low[axis]);
+    const target = low.map((value, axis) => value + sides[axis] * (axis < 2 ? 0.5 : 0.35));
+    const pitch = scene.cut < 1 ? 0.95 : 0.62; // A room is looked into from above.
+    Object.assign(camera, { yaw: -0.5, pitch, target, distance: 2 * Math.hypot(...sides) || 1e5 });
     redraw();
   }
 
