@@ -117,7 +117,7 @@ def _train_in_child(folder: Path, settings: Settings, until: int) -> tuple[int, 
     alone = {name: value for name, value in os.environ.items() if name not in ("TF_CONFIG", "SLURM_STEP_NUM_TASKS")}
     command = [sys.executable, "-P", "-m", "tf_seg.training.trial", str(folder), settings.model_dump_json(), str(until)]
     with (
-        (folder / "log.txt").open("wb") as log,
+        (folder / "log.txt").open("ab") as log,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=alone, process_group=0) as child,
     ):
         status = child.wait()
