@@ -16,8 +16,8 @@ from tf_seg.settings import Settings
 from tf_seg.training.configure import resolve
 
 RECIPES = [
-    *("s3dis:randlanet", "s3dis:ganet", "s3dis:pointnet2", "s3dis:attan", "semantic3d:ganet"),
-    *("scannet:ganet", "scannet:pointnet2", "scannet:attan", "semantickitti:randlanet"),
+    *("s3dis:ganet", "s3dis:pointnet2", "s3dis:attan"),
+    *("semantic3d:ganet", "scannet:attan", "semantickitti:randlanet"),
 ]
 
 
