@@ -1,12 +1,11 @@
 """Semantic segmentation of 3D point clouds. TensorFlow loads only when a name that needs it is first used."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
-# TensorFlow announces oneDNN whatever the log level. The networks run under XLA, which does not use this switch.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+from tf_seg import runtime
+
+runtime.set_defaults()
 
 if TYPE_CHECKING:
     from tf_seg.errors import TfSegError as TfSegError

@@ -1,5 +1,6 @@
 """The `tf-seg` command. Each module is one command, and imports what it needs only when it runs."""
 
+import gc
 import logging
 import signal
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
+from tf_seg import runtime
 from tf_seg.cli.compare import compare
 from tf_seg.cli.cross_validate import cross_validate
 from tf_seg.cli.evaluate import evaluate
@@ -40,6 +42,13 @@ for command in (
     import_checkpoint,
 ):
     app.command()(command)
+
+
+@app.callback()
+def _prepare_process(context: typer.Context) -> None:
+    if context.invoked_subcommand != "info" and "tensorflow" not in sys.modules:
+        runtime.keep_compiled_programs()
+        gc.set_threshold(100_000, 50, 100)  # Loading and tracing make millions of objects, and next to no garbage.
 
 
 class _Warnings(logging.Handler):
