@@ -114,6 +114,16 @@ def test_a_file_is_surveyed_once_until_it_changes(tmp_path, monkeypatch):
     assert "water" in settings_for(path).classes
 
 
+def test_labels_in_a_file_of_their_own_are_never_stale(tmp_path):
+    scan, labels = tmp_path / "velodyne/0.bin", tmp_path / "labels/0.label"
+    scan.parent.mkdir()
+    labels.parent.mkdir()
+    np.random.default_rng(0).random((500, 4), np.float32).tofile(scan)
+    for codes in ([10, 40], [10, 50]):
+        np.resize(codes, 500).astype("<u4").tofile(labels)
+        assert settings_for(scan).class_table.known == codes
+
+
 def test_a_validation_file_is_not_trained_on_and_paths_are_absolute(tmp_path, monkeypatch):
     first, second = write_survey(tmp_path / "tiles", 2, 1)
     monkeypatch.chdir(tmp_path)

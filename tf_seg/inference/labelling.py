@@ -119,7 +119,7 @@ class Labelling:
 
     def _unchanged_codes(self) -> DiskColumn:
         """What each point is written with unless the network says otherwise."""
-        limits = map(np.iinfo, (np.uint8, np.int8, np.int16, np.int32, np.int64))
+        limits = [np.iinfo(name) for name in ("u1", "i1", "i2", "i4", "i8")]
         dtype = next(kind.dtype for kind in limits if kind.min <= min(self._span) and max(self._span) <= kind.max)
         blank = self.classes.unclassified
         field = self.reader.find(self.method.options.field) if self.method.options.field else self.reader.label_field
