@@ -188,6 +188,6 @@ def _probe(run: Run) -> Cloud:
     side = (run.spacing or settings.grid_size) * count**0.5
     xyz = random.uniform(0, side, (count, 3))
     xyz[:, 2] = side / 20 * (np.floor(3 * xyz[:, 0] / side) + np.floor(2 * xyz[:, 1] / side)) + xyz[:, 2] / 1000
-    fields = {name: random.integers(1, 4, count) for name in column_names(["returns"])}
+    fields: dict[str, np.ndarray] = {name: random.integers(1, 4, count) for name in column_names(["returns"])}
     fields |= {name: random.normal(mean, deviation, count) for name, (mean, deviation) in run.scaling.items()}
     return Cloud(xyz, random.integers(0, 256, (count, 3)), fields=fields)

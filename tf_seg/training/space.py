@@ -33,8 +33,8 @@ _ANY_MODEL: Space = {
     "class_weighting": ["none", "log", "sqrt", "inverse"],
     "lovasz": [0.0, 1.0],
 }
-_RANDLANET = _ANY_MODEL | {"learning_rate": Range(min=1e-3, max=3e-2, log=True), "dropout": [0.1, 0.3, 0.5]}
-_POINTNET2 = _ANY_MODEL | {"learning_rate": Range(min=2e-4, max=1e-2, log=True), "dropout": [0.1, 0.3, 0.5]}
+_RANDLANET: Space = _ANY_MODEL | {"learning_rate": Range(min=1e-3, max=3e-2, log=True), "dropout": [0.1, 0.3, 0.5]}
+_POINTNET2: Space = _ANY_MODEL | {"learning_rate": Range(min=2e-4, max=1e-2, log=True), "dropout": [0.1, 0.3, 0.5]}
 _FAMILIES: dict[str, Space] = {
     "randlanet": _RANDLANET,
     "ganet": _RANDLANET | {"cross_blocks": [1, 2]},
