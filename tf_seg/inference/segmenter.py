@@ -142,7 +142,8 @@ class Segmenter:
         return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
 
     def _graph(self, network: Callable, width: int, xla: bool) -> TileGraph:
-        return TileGraph(self.run, self.model.geometry, tf.function(network, jit_compile=xla, autograph=False), width)
+        network = tf.function(network, jit_compile=xla or None, autograph=False)  # False would be saved in the graph.
+        return TileGraph(self.run, self.model.geometry, network, width)
 
     def _trace(self, graph: Callable, counts: int = 3) -> Callable:
         columns = tf.TensorSpec([None, len(column_names(self.settings.features))])

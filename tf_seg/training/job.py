@@ -88,16 +88,16 @@ def create_trainer(
     scaling = previous.scaling if previous else feature_scaling(training, settings)
     spacing = float(np.median([cloud.spacing for cloud in training]))
     run = Run(out, with_every_option(settings), scaling, spacing, splits.validation_is_test)
-    trainer = Trainer(run, training, validation, strategy)
-    if source:
-        transfer_weights(source, trainer.model.segmenter, settings)
-    trainer.restore()
     # This also holds the chief's first write back until every worker has found `out` unused.
-    shared = [settings.model_dump(exclude={"dataset_options"}), [cloud.size for cloud in training], trainer.history]
+    shared = [settings.model_dump(exclude={"dataset_options"}), [cloud.size for cloud in training], run.read_history()]
     if not workers_agree(strategy, str(shared)):
         raise TfSegError(
             f"The workers differ in their settings, data or checkpoint. Give all the same command, and share {out}."
         )
+    trainer = Trainer(run, training, validation, strategy)
+    if source:
+        transfer_weights(source, trainer.model.segmenter, settings)
+    trainer.restore()
     if is_chief(strategy):
         run.save()
     return trainer
