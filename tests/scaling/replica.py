@@ -21,7 +21,8 @@ from tf_seg.training import trainer
 COMMON = {"dataset": "demo", "rooms": 3, "grid_size": 0.12, "num_points": 128, "batch_size": 4, "xla": False}
 GANET = {"model": "ganet", "widths": [4], "ratios": [4], "neighbors": 4, "group_size": 8, "cross_blocks": 1}
 ATTAN = {"model": "attan", "centers": [16], "radii": [0.4], "group_points": 4, "width": 4, "adversary_width": 4}
-ONE_STEP = {"epochs": 1, "steps_per_epoch": 1, "refresh_steps": 0, "dropout": 0.0}
+# The Lovász term is not a sum over points, so it depends on how a batch is split.
+ONE_STEP = {"lovasz": 0.0, "epochs": 1, "steps_per_epoch": 1, "refresh_steps": 0, "dropout": 0.0}
 LONGER = {"epochs": 3, "steps_per_epoch": 2, "refresh_steps": 2, "weight_average": 0.9}
 JOBS = {
     "frozen-ganet": COMMON | GANET | ONE_STEP,

@@ -62,7 +62,7 @@ def export(
         _write_classes(segmenter.classes, folder / CLASS_TABLE)
         if library:
             shutil.copyfile(library, folder / LIBRARY)
-        _check_ops(folder, segmenter.settings)
+        _finish_graph(folder, segmenter.settings)
         agreement = _check_results(folder, segmenter, votes)
         if require_free(out, overwrite):  # The earlier export goes only now that this one is known to be good.
             out.rename(folder.with_name(f"{folder.name}.old"))
@@ -155,15 +155,20 @@ def _write_classes(classes: Classes, path: Path) -> None:
     path.write_text(json.dumps(table, indent=1) + "\n")
 
 
-def _check_ops(folder: Path, settings: Settings) -> None:
-    """A Python op would pass the check of the results, since its function lives in this process."""
-    (graph,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
-    ops = {node.op for function in graph.graph_def.library.function for node in function.node_def}
-    if found := _PYTHON_OPS & ops:
-        raise TfSegError(
-            f"The model {settings.model} calls Python ({min(found)}), which a SavedModel cannot hold."
-            " Write its geometry and layers in TensorFlow ops and tf_ops."
-        )
+def _finish_graph(folder: Path, settings: Settings) -> None:
+    saved = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    nodes = [node for function in saved.meta_graphs[0].graph_def.library.function for node in function.node_def]
+    for node in nodes:
+        if node.op in _PYTHON_OPS:  # It would pass the check of the results, since its function lives in this process.
+            raise TfSegError(
+                f"The model {settings.model} calls Python ({node.op}), which a SavedModel cannot hold."
+                " Write its geometry and layers in TensorFlow ops and tf_ops."
+            )
+        # In a session, as in TensorFlow Serving, a loop in a lowered branch fails with "inputs from different frames".
+        if node.op in ("If", "StatelessIf"):
+            node.attr["_lower_using_switch_merge"].b = False
+    (folder / "saved_model.pb").write_bytes(saved.SerializeToString())
+    (folder / "fingerprint.pb").unlink()  # It is optional, and describes the graph as it was.
 
 
 def _check_results(folder: Path, segmenter: Segmenter, votes: int) -> float:

@@ -7,7 +7,7 @@ from tf_seg.errors import TfSegError
 CLASS_TABLE = "classes.json"
 LIBRARY = "tf_ops.so"
 _REQUIRED = {"saved_model.pb", CLASS_TABLE}
-_OPTIONAL = {"assets", "variables", "fingerprint.pb", LIBRARY}
+_OPTIONAL = {"assets", "variables", LIBRARY}
 
 
 def require_free(out: Path, overwrite: bool) -> bool:
