@@ -21,11 +21,20 @@ NAMES = "ceiling floor wall beam column window door table chair sofa bookcase bo
 COUNTS = (3370714, 2856755, 4919229, 318158, 375640, 478001, 974733, 650464, 791496, 88727, 1284130, 229758, 2272837)
 ROOMS = {1: 44, 2: 40, 3: 23, 4: 49, 5: 68, 6: 48}
 
-_ATTAN_IOU = (95.03, 97.24, 81.74, 87.36, 66.13, 85.49, 76.09, 92.18, 73.28, 56.28, 63.34, 29.49, 67.28)
-AREA_5 = (
-    Published("RandLA-Net", "GA-Net, Table IV", {"miou": 61.6}),
-    Published("GA-Net", "GA-Net, Table IV", {"miou": 63.7}),
-    Published("AttAN", "AttAN, Table 4", {"miou": 74.68, "oa": 90.51}, dict(zip(NAMES, _ATTAN_IOU, strict=True))),
+# Both papers head their columns in this order.
+_COLUMNS = [*NAMES[:7], "chair", "table", "bookcase", "sofa", "board", "clutter"]
+_IOU = {
+    "RandLA-Net": (91.2, 95.6, 79.5, 0.0, 20.6, 59.9, 43.4, 76.5, 82.8, 60.8, 70.4, 67.9, 52.0),
+    "GA-Net": (92.9, 97.8, 81.3, 0.0, 27.8, 60.3, 41.7, 78.3, 86.7, 71.4, 69.9, 65.8, 53.9),
+    "AttAN": (95.03, 97.24, 81.74, 87.36, 66.13, 85.49, 76.09, 73.28, 92.18, 63.34, 56.28, 29.49, 67.28),
+}
+AREA_5 = tuple(
+    Published(name, source, {"miou": miou, "oa": oa}, dict(zip(_COLUMNS, _IOU[name], strict=True)))
+    for name, source, miou, oa in (
+        ("RandLA-Net", "GA-Net, Table II", 61.6, 86.7),
+        ("GA-Net", "GA-Net, Table II", 63.7, 87.6),
+        ("AttAN", "AttAN, Table 4", 74.68, 90.51),
+    )
 )
 SIX_FOLD = (Published("AttAN", "AttAN, Table 5", {"miou": 72.39, "oa": 90.26}),)
 

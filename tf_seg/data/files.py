@@ -52,6 +52,7 @@ class Files(Dataset):
         values = _classes(counts, all(map(asprs.has_standard_classes, self._training)), chosen) | {
             "features": _shared_features(every),
             "grid_size": grid_size,
+            "rescale": True,  # With either recipe, radii and blocks grow with the grid.
             "num_points": _crop_size(training, grid_size),
             **SCHEDULE,
         }

@@ -120,8 +120,10 @@ class SegmentationModel(keras.Model):
             raise TfSegError(f"accumulate is {accumulate}. It counts micro-batches, so make it at least 1.")
         if not self.built:
             self.build()
-        super().compile(optimizer=optimizer, loss=loss or SegmentationLoss(), jit_compile=jit_compile, **kwargs)
-        self._accumulator = Accumulator(self._gradients_and_logs, accumulate, self.jit_compile)
+        # Keras compiles a step whole, which fails on several replicas. The gradients alone compile anywhere.
+        whole = jit_compile and self.distribute_strategy.num_replicas_in_sync == 1
+        super().compile(optimizer=optimizer, loss=loss or SegmentationLoss(), jit_compile=whole, **kwargs)
+        self._accumulator = Accumulator(self._gradients_and_logs, accumulate, bool(jit_compile))
         self._descent = Descent(self.optimizer, self.trainable_variables, self.jit_compile)
 
     def get_compile_config(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def find_strategy() -> tf.distribute.Strategy:
         os.environ["TF_CONFIG"] = json.dumps(slurm_config())
     if os.environ.get("TF_CONFIG"):
         _check_config(os.environ["TF_CONFIG"])
-        return _placing_reductions(tf.distribute.MultiWorkerMirroredStrategy())
+        return tf.distribute.MultiWorkerMirroredStrategy()
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else tf.distribute.get_strategy()
 
@@ -65,21 +65,6 @@ def reporting_lost_workers(strategy: tf.distribute.Strategy) -> Iterator[None]:
         if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
             raise
         raise TfSegError("Another worker has stopped or cannot be reached. Start all again with --resume.") from error
-
-
-def _placing_reductions(strategy: tf.distribute.Strategy) -> tf.distribute.Strategy:
-    """A worker with one device sends a sum to its operand's device, and fails on a variable's value, which has none."""
-    reduce, device = strategy.extended.batch_reduce_to, strategy.extended.worker_devices[0]
-
-    def placed(operation: Any, pairs: list[tuple[Any, Any]], options: Any = None) -> list[Any]:
-        with tf.device(device):
-            pairs = [
-                (tf.identity(each), device) if isinstance(to, str) and not to else (each, to) for each, to in pairs
-            ]
-        return reduce(operation, pairs, options)
-
-    strategy.extended.batch_reduce_to = placed
-    return strategy
 
 
 def _check_config(text: str) -> None:

@@ -17,10 +17,10 @@ def resolve(chosen: Mapping[str, Any]) -> Settings:
     """Lays `chosen` over the dataset's values, and those over the recipe's."""
     kind = dataset_class(str(chosen.get("dataset", "files")))
     chosen = {"model": Settings().model, "recipe": kind.default_recipe, **chosen}
-    checked = _assemble(chosen)  # Refuses a bad key or value before the dataset reads anything.
+    checked = assemble(chosen)  # Refuses a bad key or value before the dataset reads anything.
     typed = {key: getattr(checked, key) if key in _GENERAL else value for key, value in chosen.items()}
     dataset = validate(kind, checked.dataset_options)
-    settings = _assemble(recipe_values(checked.recipe, checked.model) | dataset.defaults(typed) | chosen)
+    settings = assemble(recipe_values(checked.recipe, checked.model) | dataset.defaults(typed) | chosen)
     if len(settings.classes) < 2:
         raise TfSegError(f"classes names {len(settings.classes)} classes, and a model needs two or more.")
     return settings
@@ -29,7 +29,7 @@ def resolve(chosen: Mapping[str, Any]) -> Settings:
 def resolve_resumed(run: Run, chosen: Mapping[str, Any]) -> Settings:
     """The run's own settings. Only its length, and where its data lies, may change."""
     before = run.settings.flat()
-    settings = _assemble(before | dict(chosen))
+    settings = assemble(before | dict(chosen))
     for key, value in settings.flat().items():
         if value != before.get(key) and key not in ("epochs", "data_root"):
             raise TfSegError(
@@ -39,7 +39,7 @@ def resolve_resumed(run: Run, chosen: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def _assemble(values: Mapping[str, Any]) -> Settings:
+def assemble(values: Mapping[str, Any]) -> Settings:
     """Sorts flat keys into the general settings, the model's and the dataset's, and checks each group."""
     general = validate(Settings, {key: value for key, value in values.items() if key in _GENERAL})
     networks = [network_schema(general.model), *([AdversaryOptions] if general.adversarial else [])]

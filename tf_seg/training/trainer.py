@@ -58,10 +58,8 @@ class Trainer:
                 optimizer=create_optimizer(settings, self.steps),
                 loss=create_loss(settings, self.sampler.counts[:, :-1].sum(axis=0)),
                 accumulate=settings.accumulate,
-                jit_compile=settings.xla and strategy.num_replicas_in_sync == 1,
+                jit_compile=settings.xla,
             )
-        # Keras allows no XLA on several replicas, as it cannot compile a whole step. The gradients alone do compile.
-        self.model._accumulator.function = self._compiled(self.model._gradients_and_logs)
         self._plan: Iterator[Entry] = iter(())
         self._training_data = self._distribute(train, lambda: self._plan, training=True)
         self._train_step = self._on_replicas(self.model.train_step)

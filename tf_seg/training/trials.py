@@ -17,7 +17,7 @@ from tf_seg.data import open_dataset
 from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
-from tf_seg.training.configure import _assemble, resolve
+from tf_seg.training.configure import assemble, resolve
 from tf_seg.training.space import default_space, extremes, parse_space
 
 HELD_OUT = 0.2
@@ -77,7 +77,7 @@ class Trials:
         family = {key: values[key] for key in ("model", "recipe") if key in values}
         if (name := json.dumps(family)) not in self._resolved:
             self._resolved[name] = resolve(self._chosen | family)
-        return _assemble(self._resolved[name].flat() | dict(values))
+        return assemble(self._resolved[name].flat() | dict(values))
 
     def trial_settings(self, values: Mapping[str, Any]) -> Settings:
         """The same, never validating on the test split."""
