@@ -1,4 +1,4 @@
-"""The two shapes of crop, and how each is found among the voxels. Samplers, tf.data and inference share these graphs."""
+"""The two shapes of crop, and how each is found among the voxels. Training and inference share these graphs."""
 
 from dataclasses import dataclass
 

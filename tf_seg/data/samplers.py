@@ -113,7 +113,8 @@ class RegularSampler(Sampler):
         leaf = leaf_lowest.argmin()
         center = self.clouds[index].rows[leaf * LEAF + scores[leaf].argmin(), :3] + noise.astype(np.float32)
         numbers, rows = self.members(index, center)
-        distances = sum(np.square(rows[:, axis] - center[axis]) for axis in range(3))
+        x, y, z = (np.square(rows[:, axis] - center[axis]) for axis in range(3))
+        distances = x + y + z
         seen = np.square(1 - distances / distances.max()) if len(rows) > 1 else 1.0
         scores.ravel()[numbers] += seen * self.increments[rows[:, -1].astype(np.intp)]
         touched = np.flatnonzero(np.bincount(numbers // LEAF))

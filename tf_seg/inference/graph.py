@@ -15,7 +15,7 @@ from tf_seg.settings import Run
 
 
 class Votes(NamedTuple):
-    """`values` `[voxels, width]`; the voxel `nearest` to each core point; the tile's point `spacing`; the `crops` run."""
+    """`values` `[voxels, width]`; the voxel `nearest` to each core point; the point `spacing`; the `crops` run."""
 
     values: tf.Tensor
     nearest: tf.Tensor

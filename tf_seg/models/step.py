@@ -25,9 +25,8 @@ def average_over_replicas(variables: Sequence[keras.Variable]) -> None:
     replicas = tf.distribute.get_strategy().num_replicas_in_sync
     variables = [variable for variable in variables if tf.as_dtype(variable.dtype).is_floating]
     if replicas > 1 and variables:
-        totals = sum_over_replicas(
-            [tf.identity(variable.value) for variable in variables]
-        )  # A bare read has no device.
+        # A worker sends a sum to its operand's device, and a variable's bare value has none.
+        totals = sum_over_replicas([tf.identity(variable.value) for variable in variables])
         for variable, total in zip(variables, totals, strict=True):
             variable.assign(total / replicas)
 

@@ -44,7 +44,7 @@ def assemble(values: Mapping[str, Any]) -> Settings:
     general = validate(Settings, {key: value for key, value in values.items() if key in _GENERAL})
     networks = [network_schema(general.model), *([AdversaryOptions] if general.adversarial else [])]
     dataset = dataset_class(general.dataset)
-    known = _GENERAL.union(*(schema.model_fields for schema in (*networks, dataset)))
+    known = _GENERAL.union(dataset.model_fields, *(schema.model_fields for schema in networks))
     for key in values:
         require_known(key, known, f"a setting of the model {general.model} and the dataset {general.dataset}")
 

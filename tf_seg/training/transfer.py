@@ -20,12 +20,12 @@ def transfer_weights(source: Run, model: SegmentationModel, settings: Settings) 
     for index, variable in enumerate(model.weights):
         if (match := old.weights[index] if same_layers else by_path.get(_path(variable.path))) is None:
             continue
-        value = match.numpy()
-        if "/logits/" in variable.path and value.shape[:-1] == variable.shape[:-1]:
+        value, shape = match.numpy(), variable.shape
+        if "/logits/" in variable.path and value.shape[:-1] == shape[:-1]:
             value = _by_name(value.T, list(before.classes), variable.numpy().T, list(settings.classes)).T
-        elif variable is stem and value.shape == (before.num_features, variable.shape[1]):
-            value = _by_name(value, _input_names(before), np.zeros(variable.shape), _input_names(settings))
-        if value.shape == variable.shape:
+        elif variable is stem and value.shape == (before.num_features, shape[1]):
+            value = _by_name(value, _input_names(before), np.zeros(shape), _input_names(settings))
+        if value.shape == shape:
             variable.assign(value)
             copied += value.size
     share = copied / model.count_params()
