@@ -44,4 +44,4 @@ def keep_compiled_programs() -> None:
         for program in sorted(root.glob("*/*.pb"), key=lambda path: path.stat().st_atime)[:-PROGRAMS_KEPT]:
             program.unlink()
         flags = f"--tf_xla_persistent_cache_directory={shlex.quote(str(folder))}"
-        os.environ.setdefault("TF_XLA_FLAGS", f"{flags} --tf_xla_persistent_cache_device_types=XLA_CPU_JIT")
+        os.environ.setdefault("TF_XLA_FLAGS", f"{flags} --tf_xla_persistent_cache_device_types=CPU")

@@ -19,19 +19,26 @@ class BatchNorm(keras.layers.Layer):
 
     Update t (from 0) uses the momentum `min(momentum, t / (t + 1))`, so that the moving statistics start as the plain
     mean of the batches seen. With `unbiased`, the moving variance is fed the batch's variance times n / (n - 1).
+    `gain` is the initial value of gamma.
     """
 
     def __init__(
-        self, epsilon: float = FUSED_EPSILON, momentum: float = 0.99, unbiased: bool = True, **kwargs: Any
+        self,
+        epsilon: float = FUSED_EPSILON,
+        momentum: float = 0.99,
+        unbiased: bool = True,
+        gain: float = 1.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
         self.momentum = momentum
         self.unbiased = unbiased
+        self.gain = gain
 
     def build(self, input_shape: Shape) -> None:
         shape = input_shape[-1:]
-        self.gamma = self.add_weight(shape, "ones", autocast=False, name="gamma")
+        self.gamma = self.add_weight(shape, keras.initializers.Constant(self.gain), autocast=False, name="gamma")
         self.beta = self.add_weight(shape, "zeros", autocast=False, name="beta")
         self.moving_mean = self._add_statistic(shape, "zeros", "moving_mean")
         self.moving_variance = self._add_statistic(shape, "ones", "moving_variance")

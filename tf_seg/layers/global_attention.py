@@ -1,4 +1,8 @@
-"""GA-Net's attention modules (Deng and Dong, IEEE Signal Processing Letters 2021, section II)."""
+"""GA-Net's attention modules (Deng and Dong, IEEE Signal Processing Letters 2021, section II).
+
+Each takes a `gain`, which sets only its initial weights. At 1 they are the authors' program's. Near 0 the module starts
+out doing next to nothing, and training opens it as far as it helps.
+"""
 
 from typing import Any
 
@@ -17,11 +21,18 @@ class PointIndependentAttention(keras.layers.Layer):
     leaves it out of Eq. 2, but counts it in Table IV.
     """
 
+    def __init__(self, gain: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.gain = gain
+
     def build(self, input_shape: Shape) -> None:
         width, policy = input_shape[-1], self.dtype_policy
         self.score = randla_unit(1, policy, "score")
         self.squeeze = keras.layers.Dense(width, use_bias=False, dtype="float32", name="squeeze")
-        self.norm = keras.layers.LayerNormalization(epsilon=1e-12, dtype="float32", name="norm")
+        gamma, beta = keras.initializers.Constant(self.gain), keras.initializers.Constant(1 - self.gain)
+        self.norm = keras.layers.LayerNormalization(
+            epsilon=1e-12, gamma_initializer=gamma, beta_initializer=beta, dtype="float32", name="norm"
+        )
         self.excite = keras.layers.Dense(width, use_bias=False, dtype="float32", name="excite")
         self.fuse = randla_unit(width, policy, "fuse")
         for layer in (self.score, self.squeeze, self.norm, self.excite, self.fuse):
@@ -47,10 +58,14 @@ class GroupAttention(keras.layers.Layer):
     The input and the output are `[batch, groups, members, channels]`.
     """
 
+    def __init__(self, gain: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.gain = gain
+
     def build(self, input_shape: Shape) -> None:
-        self.query = randla_unit(input_shape[-1], self.dtype_policy, "query")
+        self.query = randla_unit(input_shape[-1], self.dtype_policy, "query", gain=self.gain)
         self.key = randla_unit(input_shape[-1], self.dtype_policy, "key")
-        self.value = randla_unit(input_shape[-1], self.dtype_policy, "value")
+        self.value = randla_unit(input_shape[-1], self.dtype_policy, "value", gain=self.gain)
         for unit in (self.query, self.key, self.value):
             unit.build(input_shape)
 
@@ -69,12 +84,12 @@ class RandomCrossAttention(keras.layers.Layer):
     the rows of the output belong to other points.
     """
 
-    def __init__(self, group_size: int = 256, aligned: bool = True, **kwargs: Any) -> None:
+    def __init__(self, group_size: int = 256, aligned: bool = True, gain: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.group_size = group_size
         self.aligned = aligned
-        self.rows = GroupAttention(dtype=self.dtype_policy, name="rows")
-        self.columns = GroupAttention(dtype=self.dtype_policy, name="columns")
+        self.rows = GroupAttention(gain, dtype=self.dtype_policy, name="rows")
+        self.columns = GroupAttention(gain, dtype=self.dtype_policy, name="columns")
 
     def build(self, input_shape: Shape) -> None:
         self.rows.build((None, None, None, input_shape[-1]))
@@ -100,11 +115,11 @@ class PointAdaptiveAggregation(keras.layers.Layer):
     authors' program's, which takes the features' weight for their score, so that the two do not sum to 1.
     """
 
-    def __init__(self, authors_code: bool = False, **kwargs: Any) -> None:
+    def __init__(self, authors_code: bool = False, gain: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.authors_code = authors_code
-        self.context_score = randla_unit(1, self.dtype_policy, "context_score")
-        self.feature_score = randla_unit(1, self.dtype_policy, "feature_score")
+        self.context_score = randla_unit(1, self.dtype_policy, "context_score", gain=gain)
+        self.feature_score = randla_unit(1, self.dtype_policy, "feature_score", gain=gain)
 
     def build(self, context_shape: Shape, features_shape: Shape) -> None:
         self.context_score.build(context_shape)

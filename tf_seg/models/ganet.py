@@ -36,18 +36,17 @@ class GANet(RandLANet):
     ) -> None:
         _check_options(cross_blocks, aggregation, group_size)
         super().__init__(num_classes, num_features, widths, ratios, neighbors, dropout, **kwargs)
-        policy = self.dtype_policy
+        # At the authors' initial weights, sharp random attention drowns the trunk's gradient for many epochs.
+        shared: dict[str, Any] = {"gain": 1.0 if authors_code else 0.05, "dtype": self.dtype_policy}
         self.global_attention = (
-            PointIndependentAttention(dtype=policy, name="global_attention") if global_attention else None
+            PointIndependentAttention(**shared, name="global_attention") if global_attention else None
         )
         self.cross_blocks = [
-            RandomCrossAttention(group_size, not authors_code or i < cross_blocks - 1, dtype=policy, name=f"cross_{i}")
+            RandomCrossAttention(group_size, not authors_code or i < cross_blocks - 1, **shared, name=f"cross_{i}")
             for i in range(cross_blocks)
         ]
         adaptive = cross_blocks and aggregation == "adaptive"
-        self.aggregation = (
-            PointAdaptiveAggregation(authors_code, dtype=policy, name="aggregation") if adaptive else None
-        )
+        self.aggregation = PointAdaptiveAggregation(authors_code, **shared, name="aggregation") if adaptive else None
 
     def _build_after_trunk(self, shape: tuple[None, None, int]) -> None:
         for layer in filter(None, (self.global_attention, *self.cross_blocks, self.head)):
