@@ -36,7 +36,6 @@ def make_floor(rooms: Path) -> Cloud:
 
 def write_inputs(floor: Cloud, folder: Path) -> None:
     import tf_ops
-    from tf_seg.models.saved import create_model
 
     random = np.random.default_rng(0)
     xyz, colors, labels = floor.xyz.astype(np.float32), floor.colors.astype(np.float32), floor.labels.astype(np.int32)
@@ -51,10 +50,17 @@ def write_inputs(floor: Cloud, folder: Path) -> None:
     crops = xyz[rows] - centers[:, None]
     np.savez(folder / "crops.npz", xyz=crops, features=np.dstack([crops, colors[rows]]), labels=labels[rows])
     print(f"The floor has {len(floor):,} points and {len(xyz):,} voxels.\n")
+    random_run(folder / "run", model="randlanet")
 
-    run = Run(folder / "run", resolve({"dataset": "s3dis", "model": "randlanet"}))
-    run.write_weights("last", create_model(run.settings).get_weights())
+
+def random_run(path: Path, **settings: object) -> Run:
+    """An S3DIS run that has not been trained."""
+    from tf_seg.models.saved import create_model
+
+    run = Run(path, resolve({"dataset": "s3dis", **settings}))
+    run.write_weights("last", create_model(run.settings).segmenter.get_weights())
     run.save()
+    return run
 
 
 def wall(*command: object, status: int = 0) -> tuple[float, str]:
