@@ -1,5 +1,6 @@
 """The tf.data pipeline: a plan in, batches with their geometry out."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 
 import tensorflow as tf
@@ -58,10 +59,14 @@ def batches(
         labels = tf.pad(labels, [[0, size - tf.size(labels)]], constant_values=IGNORED)
         return {name: tensor[0] for name, tensor in inputs.items()}, tf.ensure_shape(labels, [size])
 
+    # A pass cannot end while tf.data's autotuner sleeps, and its sleeps double: that can double an epoch's time.
+    options = tf.data.Options()
+    options.autotune.enabled = False
     return (
         tf.data.Dataset.from_generator(lambda: map(tuple, plan()), output_signature=_ENTRY)
         .prefetch(2 * batch_size)
-        .map(tf.autograph.experimental.do_not_convert(example), num_parallel_calls=tf.data.AUTOTUNE)
+        .map(tf.autograph.experimental.do_not_convert(example), num_parallel_calls=os.cpu_count())
         .batch(batch_size, drop_remainder=True)
         .prefetch(2)
+        .with_options(options)
     )
