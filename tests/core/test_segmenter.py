@@ -1,3 +1,6 @@
+import shutil
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -61,7 +64,12 @@ def test_the_labels_are_better_than_the_commonest_class(room, result):
     np.testing.assert_allclose(result.probabilities.sum(axis=1), 1, atol=1e-5)
 
 
-def test_the_same_cloud_and_seed_give_the_same_result(segmenter, room, result):
+def test_the_same_cloud_and_seed_give_the_same_result(demo_run, room, tmp_path):
+    # Only XLA, which is the default, fixes the order of every sum.
+    run = replace(demo_run, path=tmp_path, settings=demo_run.settings.model_copy(update={"xla": True}))
+    run.save()
+    shutil.copy(demo_run.weights_file(), run.weights_file("last"))
+    segmenter, result = tf_seg.load(tmp_path), tf_seg.load(tmp_path).predict(room)
     np.testing.assert_array_equal(segmenter.predict(room.xyz, colors=room.colors).probabilities, result.probabilities)
     assert (segmenter.predict(room, seed=1).probabilities != result.probabilities).any()
 

@@ -49,7 +49,7 @@ def test_a_run_logs_each_epoch_to_csv_and_tensorboard(demo_run):
 
 
 def test_a_killed_run_resumes_to_the_state_of_one_that_was_never_stopped(tmp_path, tiny):
-    chosen = ROOMS | tiny | {"model": "randlanet", "recipe": "paper", "epochs": 12, "weight_average": 0.9}
+    chosen = ROOMS | tiny | {"model": "randlanet", "recipe": "paper", "epochs": 12, "weight_average": 0.9, "xla": True}
     arguments = ["train", "--out", str(tmp_path / "killed"), "--set", *(f"{key}={chosen[key]}" for key in chosen)]
     with subprocess.Popen([sys.executable, "-um", "tf_seg", *arguments], stdout=-1, stderr=-1, text=True) as process:
         next(line for line in process.stdout if line.startswith("Epoch 2/"))
@@ -60,7 +60,7 @@ def test_a_killed_run_resumes_to_the_state_of_one_that_was_never_stopped(tmp_pat
     resumed = read_arrays(tf_seg.train(tmp_path / "killed", resume=True).checkpoint)
     whole = read_arrays(tf_seg.train(tmp_path / "whole", **chosen).checkpoint)
     for key in whole.keys() - {"history"}:
-        np.testing.assert_allclose(resumed[key], whole[key], rtol=1e-5, atol=1e-7)
+        np.testing.assert_array_equal(resumed[key], whole[key], err_msg=key)
 
 
 def test_attan_resumes_in_its_phase_with_both_optimisers(tmp_path):

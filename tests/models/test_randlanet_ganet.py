@@ -60,7 +60,7 @@ def test_ganet_traces_for_an_unknown_number_of_points():
     np.testing.assert_allclose(label(inputs["xyz"]), model(inputs), rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
 def test_coincident_points_give_finite_float32_logits_and_gradients(policy):
     model = build_model("ganet", 3, 3, group_size=8, dtype=policy, **SMALL)
     xyz = tf.fill([1, 20, 3], 7.0)
@@ -69,6 +69,17 @@ def test_coincident_points_give_finite_float32_logits_and_gradients(policy):
         loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(tf.zeros([1, 20], tf.int32), logits))
     assert logits.dtype == tf.float32
     assert all(np.isfinite(tensor).all() for tensor in [logits, *tape.gradient(loss, model.trainable_weights)])
+
+
+def test_coincident_points_whose_gradients_are_too_large_for_float16_leave_the_weights_finite():
+    model = build_model("ganet", 3, 3, group_size=8, dtype="mixed_float16", **SMALL)
+    model.compile("adam", jit_compile=False)
+    xyz = tf.fill([1, 20, 3], 7.0)
+    inputs = {"features": xyz, **model.geometry(xyz)}
+    logs = tf.function(model.train_step, autograph=False)((inputs, tf.zeros([1, 20], tf.int32)))
+    logits = model(inputs, training=True)
+    assert logits.dtype == tf.float32
+    assert all(np.isfinite(tensor).all() for tensor in [logs["loss"], logits, *model.get_weights()])
 
 
 @pytest.mark.parametrize(("name", "options"), [("randlanet", {}), ("ganet", {"group_size": 8, "authors_code": True})])
