@@ -63,6 +63,18 @@ def test_a_killed_run_resumes_to_the_state_of_one_that_was_never_stopped(tmp_pat
         np.testing.assert_array_equal(resumed[key], whole[key], err_msg=key)
 
 
+def test_an_early_epoch_is_validated_on_fresh_statistics_which_training_never_sees(tmp_path, tiny):
+    chosen = tiny | {"model": "randlanet", "recipe": "paper", "epochs": 9, "steps_per_epoch": 40, "validation_steps": 8}
+    moving, fresh = (trainer_for(tmp_path / str(steps), **chosen | {"refresh_steps": steps}) for steps in (0, 30))
+    for trainer in (moving, fresh):
+        trainer.fit(until=2)
+    assert fresh.history[-1]["loss"] == pytest.approx(moving.history[-1]["loss"], rel=1e-2)
+    assert fresh.history[-1]["val_oa"] > moving.history[-1]["val_oa"] + 5
+    counters = [index for index, weight in enumerate(fresh.model.weights) if weight.name == "updates"]
+    assert {float(fresh.run.read_weights("last")[index]) for index in counters} == {4}
+    assert {float(fresh.model.weights[index].numpy()) for index in counters} == {80}
+
+
 def test_attan_resumes_in_its_phase_with_both_optimisers(tmp_path):
     small = {"centers": [32, 8], "radii": [0.3, 0.6], "group_points": 4, "width": 4, "adversary_width": 4, "xla": False}
     chosen = small | {"model": "attan", "recipe": "paper", "num_points": 128, "batch_size": 2, "steps_per_epoch": 2}

@@ -63,6 +63,8 @@ class Trainer:
         self._plan: Iterator[Entry] = iter(())
         self._training_data = self._distribute(train, lambda: self._plan, training=True)
         self._train_step = self._on_replicas(self.model.train_step)
+        segmenter = self.model.segmenter
+        self._statistics_step = self._on_replicas(self._compiled(lambda batch: segmenter(batch[0], training=True)))
 
         # Every epoch is scored on the same crops, which fall on the classes as the points do.
         plain = settings.model_copy(update={"class_balance": 0.0, "seed": 0})
@@ -80,7 +82,7 @@ class Trainer:
             epoch, started = len(self.history), time.perf_counter()
             listeners.on_epoch_begin(epoch)
             logs = self._train_epoch(epoch, listeners)
-            with self._inference_weights(refresh=epoch + 1 == self.settings.epochs):
+            with self._inference_weights(self._refresh_steps(epoch)):
                 scores = self._validate()
                 weights = self.model.segmenter.get_weights()
             if not all(np.isfinite(weight).all() for weight in weights):
@@ -141,30 +143,32 @@ class Trainer:
         pairs = labels * classes + predicted  # negative where ignored, which a segment sum leaves out
         return tf.reshape(tf.math.unsorted_segment_sum(tf.ones_like(pairs), pairs, classes**2), [classes, classes])
 
+    def _refresh_steps(self, epoch: int) -> int:
+        """Before the last epoch, no more than a few percent of the time goes on measuring statistics."""
+        is_last = epoch + 1 == self.settings.epochs
+        return min(self.settings.refresh_steps, self.steps * (epoch + 1) if is_last else math.ceil(self.steps / 10))
+
     @contextmanager
-    def _inference_weights(self, refresh: bool) -> Iterator[None]:
-        """Swaps in the averaged weights and, with `refresh`, batch-norm statistics that are measured for them."""
+    def _inference_weights(self, refresh_steps: int) -> Iterator[None]:
+        """Swaps in the averaged weights, and batch-norm statistics measured for them on `refresh_steps` batches."""
         segmenter = self.model.segmenter
-        refresh = refresh and self.settings.refresh_steps > 0
-        changed = segmenter.variables if refresh or self.settings.weight_average else []
+        changed = segmenter.variables if refresh_steps or self.settings.weight_average else []
         before = [variable.numpy() for variable in changed]
         if self.settings.weight_average:
             self.model.optimizer.finalize_variable_values(segmenter.trainable_variables)
-        if refresh:
-            self._refresh_statistics()
+        if refresh_steps:
+            self._refresh_statistics(refresh_steps)
         yield
         for variable, value in zip(changed, before, strict=True):
             variable.assign(value)
 
-    def _refresh_statistics(self) -> None:
-        """Moving statistics lag behind the weights, which costs a short run several points."""
-        segmenter, steps = self.model.segmenter, min(self.settings.refresh_steps, self.steps * self.settings.epochs)
-        reset_statistics(segmenter)
+    def _refresh_statistics(self, steps: int) -> None:
+        """Moving statistics lag behind the weights, so far that an early epoch would score no better than chance."""
+        reset_statistics(self.model.segmenter)
         sampler = SAMPLERS[self.settings.sampler](self.sampler.clouds, self.settings)
         self._plan = sampler.plan(steps * self.settings.batch_size, self._random(self.settings.epochs))
-        step = self._on_replicas(self._compiled(lambda batch: segmenter(batch[0], training=True)))
         for batch in itertools.islice(self._training_data, steps):
-            step(batch)
+            self._statistics_step(batch)
 
     def _save(self, weights: list[np.ndarray]) -> None:
         """The checkpoint goes last: a run that is killed before it repeats the epoch."""
