@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy.special import softmax
 
 import tf_seg
 from tf_seg.data.spool import Spool
 from tf_seg.errors import TfSegError
+from tf_seg.inference.cover import Plan
 from tf_seg.inference.graph import TileGraph
 from tf_seg.io import Cloud
 from tf_seg.settings import Run, Settings
@@ -47,7 +49,8 @@ def result(segmenter, room):
 def test_the_cover_brings_every_voxel_its_own_output(tmp_path, changes):
     """The network here returns its input, so that any voxel that is missed or mixed up shows."""
     settings = Settings(num_points=256, features=["color"], **changes)
-    graph = TileGraph(Run(tmp_path, settings), lambda xyz, size: {}, lambda inputs: inputs["features"][..., 3:], 3)
+    run = Run(tmp_path, settings)
+    graph = TileGraph(run, lambda xyz, size: {}, lambda inputs: inputs["features"][..., 3:], 3, tf.identity)
     signature = [tf.TensorSpec([None, 3], tf.float64), tf.TensorSpec([None, 3])]
     label = tf.function(
         lambda xyz, rgb: (graph(xyz, rgb, tf.shape(xyz)[0], 1, 0), graph.reduce(xyz, rgb, 1)), signature
@@ -57,6 +60,18 @@ def test_the_cover_brings_every_voxel_its_own_output(tmp_path, changes):
         nearest = votes.nearest.numpy()
         assert len(nearest) == len(xyz)
         np.testing.assert_allclose(votes.values.numpy()[nearest], voxels.columns.numpy()[nearest], 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("smoothing", [None, 0.5])
+def test_the_cover_averages_logits_and_the_original_probabilities(tmp_path, smoothing):
+    """The logits are the coordinates about the crop's centre, so two crops disagree about the one voxel."""
+    run = Run(tmp_path, Settings(num_points=16, features=[]))
+    graph = TileGraph(run, lambda xyz, size: {}, lambda inputs: inputs["features"], 3, tf.nn.softmax)
+    voxels, _ = graph.reduce(tf.zeros([1, 3], tf.float64), tf.zeros([1, 0]), 1)
+    logits = np.float32([[3, 0, 0], [0, 0, 1]])
+    found = graph.vote(voxels, Plan(voxels.xyz - logits, tf.range(2), tf.zeros(2, tf.int32)), smoothing)
+    expected = np.average(softmax(logits, axis=1), 0, [1, 2]) if smoothing else softmax(logits.mean(axis=0))
+    np.testing.assert_allclose(found[0], expected, rtol=1e-5)
 
 
 def test_the_labels_are_better_than_the_commonest_class(room, result):

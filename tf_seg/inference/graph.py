@@ -25,12 +25,16 @@ class Votes(NamedTuple):
 
 @dataclass(frozen=True)
 class TileGraph:
-    """`network` maps a batch of one crop to `[1, points, width]` values, which are averaged over the crops."""
+    """`network` maps a batch of one crop to `[1, points, width]` values, which are averaged over the crops.
+
+    `activation` follows the mean. Averaging logits takes fewer crops than averaging probabilities, for the same score.
+    """
 
     run: Run
     geometry: Geometry
     network: Callable[[dict[str, tf.Tensor]], tf.Tensor]
     width: int
+    activation: Callable[[tf.Tensor], tf.Tensor]
 
     def __call__(self, xyz: tf.Tensor, columns: tf.Tensor, core: tf.Tensor, votes: tf.Tensor, seed: tf.Tensor) -> Votes:
         """Labels the first `core` of the finite float64 points `xyz`; the rest are context. `core` is at least 1."""
@@ -59,6 +63,7 @@ class TileGraph:
             framed = frame(xyz, center, settings)
             features = tf.concat([framed, encode(self.run, xyz, columns, boxes)], axis=1)
             values = self.network(network_inputs(self.geometry, framed, features, size))[0, : tf.size(rows)]
+            values = values if smoothing is None else self.activation(values)
             values = tf.pad(values, [[0, 0], [0, 1]], constant_values=1)  # The last column sums the weights.
             if smoothing is None:
                 values *= crop_shape(settings).weights(xyz[: tf.size(rows)] - center, size)[:, None]
@@ -69,4 +74,5 @@ class TileGraph:
         # Only the sums are in sequence, so the next crops' geometry is computed while the network runs.
         start = (0, tf.zeros([tf.shape(voxels.xyz)[0], self.width + 1]))
         _, totals = tf.while_loop(lambda index, _: index < tf.size(plan.seeds), add_crop, start, parallel_iterations=3)
-        return tf.math.divide_no_nan(totals[:, :-1], totals[:, -1:])
+        means = tf.math.divide_no_nan(totals[:, :-1], totals[:, -1:])
+        return self.activation(means) if smoothing is None else means

@@ -69,7 +69,7 @@ class Segmenter:
 
     def graph(self, xla: bool) -> TileGraph:
         """The graph that labels one tile, which is also what is exported."""
-        return self._graph(lambda inputs: tf.nn.softmax(self.model(inputs, training=False)), len(self.classes), xla)
+        return self._graph(lambda inputs: self.model(inputs, training=False), len(self.classes), tf.nn.softmax, xla)
 
     def predict(
         self,
@@ -112,7 +112,7 @@ class Segmenter:
             yield LabelledTile(tile.points.take(slice(tile.core)), result.values.numpy(), result.nearest.numpy())
 
     def attention(self, cloud: Cloud) -> dict[str, np.ndarray]:
-        """The model's attention maps, `[N]` each, averaged over crops as probabilities are; NaN at unseen points."""
+        """The model's attention maps, `[N]` each, averaged over crops as logits are; NaN at unseen points."""
         names = list(tf.function(self.model.attention).get_concrete_function(self.input_signature).structured_outputs)
         if not names:
             return {}
@@ -121,7 +121,8 @@ class Segmenter:
             found = self.model.attention(inputs)
             return tf.stack([found[name] for name in names], axis=-1)
 
-        label, values = self._trace(self._graph(maps, len(names), False)), np.full((len(cloud), len(names)), np.nan)
+        label = self._trace(self._graph(maps, len(names), tf.identity, False))
+        values = np.full((len(cloud), len(names)), np.nan)
         with Spool("the cloud", [cloud], self.settings) as spool:
             for tile in spool.tiles(self.margin):
                 result = label(*_tensors(tile), 1, 0)
@@ -141,9 +142,9 @@ class Segmenter:
         specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype, name) for name, tensor in tensors.items()}
         return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
 
-    def _graph(self, network: Callable, width: int, xla: bool) -> TileGraph:
+    def _graph(self, network: Callable, width: int, activation: Callable, xla: bool) -> TileGraph:
         network = tf.function(network, jit_compile=xla or None, autograph=False)  # False would be saved in the graph.
-        return TileGraph(self.run, self.model.geometry, network, width)
+        return TileGraph(self.run, self.model.geometry, network, width, activation)
 
     def _trace(self, graph: Callable, counts: int = 3) -> Callable:
         columns = tf.TensorSpec([None, len(column_names(self.settings.features))])

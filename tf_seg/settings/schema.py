@@ -112,7 +112,7 @@ class Settings(Schema):
     # Validation and inference
     validation_steps: Count | None = None
     validation_share: Fraction = 0.0
-    overlap: float = Field(default=2.0, ge=1, le=100)
+    overlap: float = Field(default=3.0, ge=1, le=100)
     vote_smoothing: Fraction = 0.95
     vote_threshold: Positive = 0.5
 
