@@ -19,7 +19,7 @@ class BatchNorm(keras.layers.Layer):
 
     Update t (from 0) uses the momentum `min(momentum, t / (t + 1))`, so that the moving statistics start as the plain
     mean of the batches seen. With `unbiased`, the moving variance is fed the batch's variance times n / (n - 1).
-    `gain` is the initial value of gamma.
+    `gain` and `offset` are the initial values of gamma and beta.
     """
 
     def __init__(
@@ -28,6 +28,7 @@ class BatchNorm(keras.layers.Layer):
         momentum: float = 0.99,
         unbiased: bool = True,
         gain: float = 1.0,
+        offset: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -35,11 +36,12 @@ class BatchNorm(keras.layers.Layer):
         self.momentum = momentum
         self.unbiased = unbiased
         self.gain = gain
+        self.offset = offset
 
     def build(self, input_shape: Shape) -> None:
         shape = input_shape[-1:]
         self.gamma = self.add_weight(shape, keras.initializers.Constant(self.gain), autocast=False, name="gamma")
-        self.beta = self.add_weight(shape, "zeros", autocast=False, name="beta")
+        self.beta = self.add_weight(shape, keras.initializers.Constant(self.offset), autocast=False, name="beta")
         self.moving_mean = self._add_statistic(shape, "zeros", "moving_mean")
         self.moving_variance = self._add_statistic(shape, "ones", "moving_variance")
         self.updates = self._add_statistic((), "zeros", "updates")

@@ -4,6 +4,7 @@ Each takes a `gain`, which sets only its initial weights. At 1 they are the auth
 out doing next to nothing, and training opens it as far as it helps.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -35,8 +36,14 @@ class PointIndependentAttention(keras.layers.Layer):
         )
         self.excite = keras.layers.Dense(width, use_bias=False, dtype="float32", name="excite")
         self.fuse = randla_unit(width, policy, "fuse")
+        # Near gain 0 the gate is alike for all channels, and too large for a few steps to flip. `fuse` scales it back.
+        self.excite.kernel_initializer = self._toward(keras.initializers.Ones(), self.excite.kernel_initializer)
+        self.fuse.kernel_initializer = self._toward(keras.initializers.Identity(), self.fuse.kernel_initializer)
         for layer in (self.score, self.squeeze, self.norm, self.excite, self.fuse):
             layer.build((None, None, width))
+
+    def _toward(self, shut: keras.Initializer, usual: keras.Initializer) -> Callable[..., tf.Tensor]:
+        return lambda shape, dtype=None: self.gain * usual(shape, dtype) + (1 - self.gain) * shut(shape, dtype)
 
     def attention_map(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         """Eq. 1: float32 weights `[batch, points]` that sum to 1 over each cloud."""
@@ -119,7 +126,8 @@ class PointAdaptiveAggregation(keras.layers.Layer):
         super().__init__(**kwargs)
         self.authors_code = authors_code
         self.context_score = randla_unit(1, self.dtype_policy, "context_score", gain=gain)
-        self.feature_score = randla_unit(1, self.dtype_policy, "feature_score", gain=gain)
+        # Near gain 0, the features start with 98% of the weight.
+        self.feature_score = randla_unit(1, self.dtype_policy, "feature_score", gain=gain, offset=4 * (1 - gain))
 
     def build(self, context_shape: Shape, features_shape: Shape) -> None:
         self.context_score.build(context_shape)

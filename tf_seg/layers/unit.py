@@ -17,7 +17,7 @@ class Unit(keras.layers.Layer):
 
     `unit(x)` is `unit.finish(unit.project(x))`. A linear map commutes with a gather and splits over a concatenation,
     so a caller can `build` the unit, `project` each part once per point, gather and add the results, and `finish` them.
-    The leaky ReLU's slope is 0.2. `epsilon`, `momentum`, `unbiased` and `gain` are those of `BatchNorm`.
+    The leaky ReLU's slope is 0.2. `epsilon`, `momentum`, `unbiased`, `gain` and `offset` are those of `BatchNorm`.
     """
 
     def __init__(
@@ -29,6 +29,7 @@ class Unit(keras.layers.Layer):
         momentum: float = 0.99,
         unbiased: bool = True,
         gain: float = 1.0,
+        offset: float = 0.0,
         kernel_initializer: str | keras.Initializer = "glorot_uniform",
         **kwargs: Any,
     ) -> None:
@@ -37,9 +38,8 @@ class Unit(keras.layers.Layer):
         self.activate = ACTIVATIONS[activation]
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self._options = (activation, normalize, epsilon, momentum, unbiased)
-        self.norm = (
-            BatchNorm(epsilon, momentum, unbiased, gain, dtype=self.dtype_policy, name="norm") if normalize else None
-        )
+        statistics = (epsilon, momentum, unbiased)
+        self.norm = BatchNorm(*statistics, gain, offset, dtype=self.dtype_policy, name="norm") if normalize else None
 
     def build(self, input_shape: Shape) -> None:
         shape = (input_shape[-1], self.width)
