@@ -1,6 +1,8 @@
 """Compares RandLA-Net's speed with this CPU's limit, taken as the rate of one large float32 matrix product."""
 
+import math
 import re
+import sys
 
 import numpy as np
 from ops import make_room
@@ -14,9 +16,12 @@ SIDE, POINTS = 4096, 40960
 def product_operations(function: object, *arguments: object) -> int:
     """The floating-point operations in the matrix products of a compiled function."""
     text = function.experimental_get_compiler_ir(*arguments)("hlo")
-    shapes = {name: [*map(int, sizes.split(","))] for name, sizes in re.findall(r"(\S+) = f32\[([\d,]+)\]", text)}
-    products = re.findall(r"(\S+) = \S+ dot\((\S+), .*?lhs_contracting_dims=\{(\d)\}", text)
-    return sum(2 * int(np.prod(shapes[result])) * shapes[left][int(axis)] for result, left, axis in products)
+    products = re.findall(r"= f32\[([\d,]+)\]\S* dot\(f32\[([\d,]+)\].*?lhs_contracting_dims=\{(\d)\}", text)
+    if len(products) != text.count(" dot(") or not products:
+        sys.exit("XLA's text for a product is not as expected.")
+    return sum(
+        2 * math.prod(map(int, result.split(","))) * int(left.split(",")[int(axis)]) for result, left, axis in products
+    )
 
 
 def main() -> None:

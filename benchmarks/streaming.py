@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import laspy
@@ -26,6 +27,8 @@ from tf_seg.data.spool import Spool
 from tf_seg.evaluation.scores import Scores, confusion_matrix
 from tf_seg.io import find_clouds
 from tf_seg.settings import Run
+
+SEEDS = 5
 
 
 def merge(tiles: Sequence[Path], path: Path) -> None:
@@ -68,36 +71,38 @@ def print_sizes(run: str, merged: Path, millions: Sequence[float]) -> None:
         print(f"| {size:,} | {wall:.0f} | {wall / size * 1e6:.1f} | {cpu / size * 1e6:.1f} | {peak:.2f} |", flush=True)
 
 
-def label_in_tiles(segmenter: "tf_seg.Segmenter", cloud: tf_seg.Cloud, tile_points: int) -> np.ndarray:
+def label_in_tiles(segmenter: "tf_seg.Segmenter", cloud: tf_seg.Cloud, tile_points: int, seed: int) -> np.ndarray:
     assert cloud.labels is not None
     labels = cloud.labels.copy()
     with Spool("the merge", [cloud], segmenter.settings, tile_points) as spool:
-        for tile in segmenter.label(spool):
+        for tile in segmenter.label(spool, seed=seed):
             labels[tile.points.rows] = segmenter.classes.codes[tile.indices]
     return labels
 
 
-def label_as_survey(run: str, tiles: Sequence[Path], out: Path, context: bool) -> np.ndarray:
+def label_as_survey(run: str, tiles: Sequence[Path], out: Path, context: bool, seed: int) -> np.ndarray:
     with contextlib.redirect_stdout(io.StringIO()):
-        report = tf_seg.predict_files(run, tiles, out, relabel_all=True, context=context, format="labels")
+        options = {"relabel_all": True, "context": context, "format": "labels", "seed": seed, "overwrite": True}
+        report = tf_seg.predict_files(run, tiles, out, **options)
     return np.concatenate([np.loadtxt(report.written[tile], np.int64, ndmin=1) for tile in tiles])
 
 
 def print_seams(run: str, tiles: Sequence[Path], merged: Path, tile_points: int) -> None:
     segmenter, cloud, classes = tf_seg.load(run), tf_seg.read_cloud(merged), Run.open(run).settings.class_table
     assert cloud.labels is not None
-    whole = label_in_tiles(segmenter, cloud, len(cloud))
+    out = merged.with_name("survey")
     ways = {
-        "The merge, untiled": whole,
-        f"The merge, in tiles of {tile_points:,} points": label_in_tiles(segmenter, cloud, tile_points),
-        f"The {len(tiles)} files as a survey": label_as_survey(run, tiles, merged.with_name("survey"), True),
-        f"The {len(tiles)} files with --no-context": label_as_survey(run, tiles, merged.with_name("apart"), False),
+        "The merge, untiled": partial(label_in_tiles, segmenter, cloud, len(cloud)),
+        f"The merge, in tiles of {tile_points:,} points": partial(label_in_tiles, segmenter, cloud, tile_points),
+        f"The {len(tiles)} files as a survey": partial(label_as_survey, run, tiles, out, True),
+        f"The {len(tiles)} files with --no-context": partial(label_as_survey, run, tiles, out, False),
     }
-    print("\n| Labelled as | mIoU | OA | Labels as untiled, % |\n|---|---|---|---|")
-    for name, labels in ways.items():
-        confusion = confusion_matrix(classes.encode(cloud.labels), classes.encode(labels), len(classes))
-        scores = Scores(classes.names, confusion)
-        print(f"| {name} | {scores.miou:.2f} | {scores.oa:.2f} | {100 * (labels == whole).mean():.2f} |")
+    truth = classes.encode(cloud.labels)
+    print(f"\n| Labelled as | mIoU over {SEEDS} seeds |\n|---|---|")
+    for name, label in ways.items():
+        confusions = [confusion_matrix(truth, classes.encode(label(seed)), len(classes)) for seed in range(SEEDS)]
+        scores = [Scores(classes.names, confusion).miou for confusion in confusions]
+        print(f"| {name} | {np.mean(scores):.2f} ± {np.std(scores, ddof=1):.2f} |", flush=True)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The `tf-seg` command. Each module is one command, and imports what it needs only when it runs."""
 
+import atexit
 import gc
 import logging
 import signal
@@ -49,6 +50,7 @@ def _prepare_process(context: typer.Context) -> None:
     if context.invoked_subcommand != "info" and "tensorflow" not in sys.modules:
         runtime.keep_compiled_programs()
         gc.set_threshold(100_000, 50, 100)  # Loading and tracing make millions of objects, and next to no garbage.
+        atexit.register(gc.freeze)  # Nor need they be searched for any on the way out.
 
 
 class _Warnings(logging.Handler):
