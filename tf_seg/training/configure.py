@@ -9,6 +9,7 @@ from tf_seg.settings import Run, Settings
 from tf_seg.settings.networks import AdversaryOptions, network_schema
 from tf_seg.settings.parsing import require_known, validate
 from tf_seg.settings.recipes import recipe_values
+from tf_seg.settings.schema import Schema
 
 _GENERAL = set(Settings.model_fields) - {"model_options", "dataset_options"}
 
@@ -42,7 +43,7 @@ def resolve_resumed(run: Run, chosen: Mapping[str, Any]) -> Settings:
 def assemble(values: Mapping[str, Any]) -> Settings:
     """Sorts flat keys into the general settings, the model's and the dataset's, and checks each group."""
     general = validate(Settings, {key: value for key, value in values.items() if key in _GENERAL})
-    networks = [network_schema(general.model), *([AdversaryOptions] if general.adversarial else [])]
+    networks: list[type[Schema]] = [network_schema(general.model), *([AdversaryOptions] if general.adversarial else [])]
     dataset = dataset_class(general.dataset)
     known = _GENERAL.union(dataset.model_fields, *(schema.model_fields for schema in networks))
     for key in values:
