@@ -96,7 +96,10 @@ def test_the_portable_graph_has_no_custom_op_python_op_or_xla(exported):
     ids=lambda values: values["model"],
 )
 def test_the_other_networks_export_and_pass_their_check(tmp_path, values):
-    assert tf_seg.export(untrained(tmp_path / "run", height=True, **values), tmp_path / "out") > 0.995
+    assert (
+        tf_seg.export(untrained(tmp_path / "run", height=True, relief=True, shape=True, **values), tmp_path / "out")
+        > 0.995
+    )
     assert b"TfSeg" not in (tmp_path / "out/saved_model.pb").read_bytes()
 
 

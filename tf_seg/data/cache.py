@@ -25,7 +25,18 @@ from tf_seg.settings.features import column_names
 logger = logging.getLogger(__name__)
 
 LAYOUT = 1
-_KEYS = {"grid_size", "features", "optional_features", "height", "origin", "classes", "ignore", "drop"}
+_KEYS = {
+    "grid_size",
+    "features",
+    "optional_features",
+    "height",
+    "relief",
+    "shape",
+    "origin",
+    "classes",
+    "ignore",
+    "drop",
+}
 _TILE_POINTS = 4_000_000
 _MOST_THREADS = 8
 

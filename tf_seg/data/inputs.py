@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_seg.models.base import cycle
 from tf_seg.settings import Run, Settings
-from tf_seg.settings.features import HEIGHT_CELLS, column_slices
+from tf_seg.settings.features import SHAPES, column_names, column_slices
 
 Geometry = Callable[[tf.Tensor, int], dict[str, tf.Tensor]]
 
@@ -29,8 +29,9 @@ def encode(run: Run, xyz: tf.Tensor, columns: tf.Tensor, boxes: tf.Tensor) -> tf
             mean, deviation = run.scaling[feature]
             values = (values - mean) / deviation
         encoded.append(values)
-    if settings.height:
-        encoded.append(tf.math.log1p(columns[:, -len(HEIGHT_CELLS) :] / settings.grid_size) / 2)
+    end = settings.num_columns - len(SHAPES) * settings.shape
+    lengths, shapes = columns[:, len(column_names(settings.features)) : end], columns[:, end:]
+    encoded += [tf.math.log1p(lengths / settings.grid_size) / 2, 3 * shapes]
     if settings.room_position:
         low, high = tf.reduce_min(boxes[:, 0], axis=0), tf.reduce_max(boxes[:, 1], axis=0)
         encoded.append(tf.math.divide_no_nan(xyz - low, high - low))

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import tensorflow as tf
 
 import tf_ops
+from tf_seg.data.descriptors import cells, describe
 from tf_seg.data.spool import REACH
 from tf_seg.settings import Settings
-from tf_seg.settings.features import HEIGHT_CELLS
 
 LEAF = 512
 """Consecutive voxels that share one bounding box."""
 
 
 class Voxels(NamedTuple):
-    """`xyz` `[V, 3]` in metres from the origin; `columns` `[V, C]`, mean raw columns then heights; `labels` `[V]`."""
+    """`xyz` `[V, 3]` in metres from the origin; `columns` `[V, C]`, raw means then descriptors; `labels` `[V]`."""
 
     xyz: tf.Tensor
     columns: tf.Tensor
@@ -49,9 +49,7 @@ def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, setti
     grid = tf_ops.grid_subsample(xyz, settings.grid_size, columns, labels)
     order = _z_order(grid.points, 4 * settings.grid_size)
     xyz, columns = tf.gather(grid.points, order), tf.gather(grid.features, order)
-    if settings.height:
-        heights = [_height(xyz, cells * settings.grid_size) for cells in HEIGHT_CELLS]
-        columns = tf.concat([columns, tf.stack(heights, axis=1)], axis=1)
+    columns = tf.concat([columns, *(column[:, None] for column in describe(xyz, settings))], axis=1)
     return Voxels(xyz, columns, tf.zeros_like(order) if labels is None else tf.gather(grid.labels, order))
 
 
@@ -78,14 +76,9 @@ def spacing(xyz: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.NthElement(input=radii, n=tf.size(radii) // 2) * tf.sqrt(math.pi / 16 / per_voxel)
 
 
-def _cells(xyz: tf.Tensor, size: float) -> tf.Tensor:
-    cells = tf.cast(tf.floor(xyz / size), tf.int64)
-    return cells - tf.reduce_min(cells, axis=0)
-
-
 def _z_order(xyz: tf.Tensor, size: float) -> tf.Tensor:
-    cells = _cells(xyz, size)
-    keys, members = tf.unique(cells[:, 0] + 2**20 * cells[:, 1] + 2**40 * cells[:, 2])
+    x, y, z = tf.unstack(cells(xyz, size), 3, axis=1)
+    keys, members = tf.unique(x + 2**20 * y + 2**40 * z)
     # Only the occupied cells are sorted; there are far fewer of them than voxels.
     bits = tf.stack([keys % 2**20, keys // 2**20 % 2**20, keys // 2**40], axis=1)
     for shift, mask in (
@@ -98,15 +91,3 @@ def _z_order(xyz: tf.Tensor, size: float) -> tf.Tensor:
         bits = (bits | tf.bitwise.left_shift(bits, shift)) & mask
     ranks = tf.math.invert_permutation(tf.argsort(bits[:, 0] + 2 * bits[:, 1] + 4 * bits[:, 2]))
     return tf.argsort(tf.gather(ranks, members), stable=True)
-
-
-def _height(xyz: tf.Tensor, size: float) -> tf.Tensor:
-    """Each voxel's height above the lowest one in the nine occupied squares of `size` metres nearest to it."""
-    cells = _cells(xyz[:, :2], size)
-    keys, members = tf.unique(cells[:, 0] + 2**20 * cells[:, 1])
-    lowest = tf.math.unsorted_segment_min(xyz[:, 2], members, tf.size(keys))
-    squares = tf.cast(tf.stack([keys % 2**20, keys // 2**20, 0 * keys], axis=1), tf.float32)
-    around = tf_ops.knn(squares[None], squares[None], 9)[0]
-    near = tf.reduce_max(tf.abs(tf.gather(squares, around) - squares[:, None]), axis=2) <= 2  # not a far stray
-    lowest = tf.reduce_min(tf.where(near, tf.gather(lowest, around), lowest[:, None]), axis=1)
-    return xyz[:, 2] - tf.gather(lowest, members)

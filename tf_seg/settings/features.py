@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 HEIGHT_CELLS = (4, 16, 64)
 """The sizes, in grid cells, of the squares in which low points are looked for."""
+RELIEF_REACHES = (1, 4, 12, 32)
+"""How far each window of the relief reaches from its middle, in squares of two grid cells."""
+SHAPES = ("upright", "broad", "thick", "rise")
 GROUPS = {"color": ("red", "green", "blue"), "returns": ("return_number", "number_of_returns")}
 """Features that stand for several columns. Any other feature is the field of that name."""
 

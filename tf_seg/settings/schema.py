@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tf_seg.settings.classes import Classes
-from tf_seg.settings.features import HEIGHT_CELLS, column_names
+from tf_seg.settings.features import HEIGHT_CELLS, RELIEF_REACHES, SHAPES, column_names
 
 
 def _listed(value: Any) -> Any:
@@ -59,6 +59,8 @@ class Settings(Schema):
     features: Features = ()
     optional_features: Features = ()
     height: bool = False
+    relief: bool = False
+    shape: bool = False
     room_position: bool = False
     origin: Literal["median", "corner", "absolute"] = "median"
     centering: Literal["xyz", "xy", "none"] = "xyz"
@@ -97,6 +99,7 @@ class Settings(Schema):
     steps_per_epoch: Count | None = 500
     batch_size: Count = 6
     accumulate: Count = 1
+    optimizer: Literal["adam", "muon"] = "adam"
     learning_rate: Positive = 0.01
     schedule: Literal["staircase", "exponential", "cosine"] = "staircase"
     decay_rate: float = Field(default=0.95, gt=0, le=1)
@@ -142,9 +145,15 @@ class Settings(Schema):
         return self.grid_size / REFERENCE_GRID if self.rescale else 1.0
 
     @property
+    def descriptors(self) -> list[str]:
+        """The columns that are computed from the coordinates. They follow those of `features`."""
+        heights = [f"height {cells}" for cells in HEIGHT_CELLS] * self.height
+        return heights + [f"relief {reach}" for reach in RELIEF_REACHES] * self.relief + [*SHAPES] * self.shape
+
+    @property
     def num_columns(self) -> int:
         """How many columns a voxel has."""
-        return len(column_names(self.features)) + self.height * len(HEIGHT_CELLS)
+        return len(column_names(self.features)) + len(self.descriptors)
 
     @property
     def num_features(self) -> int:

@@ -7,7 +7,7 @@ from tf_seg.models.base import SegmentationModel
 from tf_seg.models.saved import load_model, reset_statistics
 from tf_seg.progress import console
 from tf_seg.settings import Run, Settings
-from tf_seg.settings.features import HEIGHT_CELLS, column_names
+from tf_seg.settings.features import column_names
 
 
 def transfer_weights(source: Run, model: SegmentationModel, settings: Settings) -> None:
@@ -41,11 +41,10 @@ def _path(path: str) -> str:
 
 
 def _input_names(settings: Settings) -> list[str]:
-    heights = [f"height {cells}" for cells in HEIGHT_CELLS] * settings.height
     return [
         *"xyz",
         *column_names(settings.features),
-        *heights,
+        *settings.descriptors,
         *[f"room {axis}" for axis in "xyz"] * settings.room_position,
     ]
 
