@@ -182,3 +182,17 @@ def test_a_checkpoint_that_cannot_be_imported_is_refused_with_the_cause(arrays, 
     refused(prefix, "cannot be read")
     shutil.move(data, tmp_path / "snap-1.index")
     refused(prefix, "cannot be read")
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_relative_network_gives_the_same_logits_wherever_the_crop_lies(training):
+    def shifted_logits(relative):
+        model = build_model("ganet", 3, 4, group_size=8, dropout=0.0, stem_width=12, relative=relative, **SMALL)
+        xyz = small_inputs(model)["xyz"]
+        moved = (xyz, xyz + tf.constant([[[3.0, -2, 1]], [[0, 5, 0]]]))
+        return [
+            model({"features": tf.concat([x, xyz[..., :1]], -1), **model.geometry(x)}, training=training) for x in moved
+        ]
+
+    np.testing.assert_allclose(*shifted_logits(True), atol=2e-3)
+    assert not np.allclose(*shifted_logits(False), atol=2e-2)

@@ -21,20 +21,22 @@ class LocalSpatialEncoding(keras.layers.Layer):
     """Encodes where each neighbour q lies beside its centre p: MLP(|p - q|, p - q, p, q) (RandLA-Net, Eq. 1).
 
     Takes float32 `xyz` `[batch, points, 3]` in metres and `neighbors` `[batch, points, k]`;
-    gives `[batch, points, k, width]`.
+    gives `[batch, points, k, width]`. With `relative` it leaves out p and q, which are far larger than their
+    difference, and drown it early in training.
     """
 
-    def __init__(self, width: int, **kwargs: Any) -> None:
+    def __init__(self, width: int, relative: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
+        self.to_relations = TO_RELATIONS[:, :4] if relative else TO_RELATIONS
         self.unit = randla_unit(width, self.dtype_policy, "unit")
 
     def build(self, xyz_shape: Shape, neighbors_shape: Shape) -> None:
-        self.unit.build((*neighbors_shape, 10))
+        self.unit.build((*neighbors_shape, self.to_relations.shape[1]))
 
     def call(self, xyz: tf.Tensor, neighbors: tf.Tensor, training: bool = False) -> tf.Tensor:
         offsets = xyz[:, :, None] - gather_points(xyz, neighbors)
         distances = tf.sqrt(tf.add_n([tf.square(axis) for axis in tf.split(offsets, 3, -1)]))
-        matrix = tf.constant(TO_RELATIONS) @ self.unit.matrix(training)
+        matrix = tf.constant(self.to_relations) @ self.unit.matrix(training)
         if self.unit.norm and self.unit.norm.uses_batch(training):
             # About the batch's centre, the second moments of the positions lose no digits.
             origin = tf.reduce_mean(xyz, [0, 1])
@@ -91,15 +93,15 @@ class DilatedResidualBlock(keras.layers.Layer):
     """Two rounds of spatial encoding and attentive pooling, and a shortcut (RandLA-Net, Figure 3).
 
     Takes `features` `[batch, points, channels]`, float32 `xyz` `[batch, points, 3]` and `neighbors`
-    `[batch, points, k]`; gives `[batch, points, 2 * width]`.
+    `[batch, points, k]`; gives `[batch, points, 2 * width]`. `relative` is that of `LocalSpatialEncoding`.
     """
 
-    def __init__(self, width: int, **kwargs: Any) -> None:
+    def __init__(self, width: int, relative: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
         policy = self.dtype_policy
         self.width = width
         self.narrow = randla_unit(width // 2, policy, "narrow")
-        self.first_encoding = LocalSpatialEncoding(width // 2, dtype=policy, name="first_encoding")
+        self.first_encoding = LocalSpatialEncoding(width // 2, relative, dtype=policy, name="first_encoding")
         self.first_pooling = AttentivePooling(width // 2, dtype=policy, name="first_pooling")
         self.second_encoding = randla_unit(width // 2, policy, "second_encoding")
         self.second_pooling = AttentivePooling(width, dtype=policy, name="second_pooling")

@@ -12,24 +12,32 @@ from tf_seg.layers.sampling import NearestUpsampling, RandomSampling
 from tf_seg.layers.shapes import Shape
 from tf_seg.layers.unit import Unit, randla_unit
 
-STEM_WIDTH = 8
-
 
 @keras.saving.register_keras_serializable("tf_seg")
 class RandLATrunk(keras.layers.Layer):
     """RandLA-Net up to its classifier (Figure 7), with one level for each of `widths`.
 
     Takes a dictionary of `features` `[batch, points, channels]` and the tensors of `RandLANet.geometry`;
-    gives `[batch, points, 2 * widths[0]]`.
+    gives `[batch, points, 2 * widths[0]]`. With `relative`, it sees offsets between points but never their position,
+    and so ignores the three coordinates that the features begin with.
     """
 
-    def __init__(self, widths: Sequence[int] = (16, 64, 128, 256, 512), **kwargs: Any) -> None:
+    def __init__(
+        self,
+        widths: Sequence[int] = (16, 64, 128, 256, 512),
+        stem_width: int = 8,
+        relative: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**{**kwargs, "autocast": False})
         policy = self.dtype_policy
         self.widths = tuple(widths)
+        self.relative = relative
         # The features may hold coordinates, so the stem takes them in float32.
-        self.stem = Unit(STEM_WIDTH, epsilon=1e-6, unbiased=False, autocast=False, dtype=policy, name="stem")
-        self.encoders = [DilatedResidualBlock(w, dtype=policy, name=f"encoder_{i}") for i, w in enumerate(widths)]
+        self.stem = Unit(stem_width, epsilon=1e-6, unbiased=False, autocast=False, dtype=policy, name="stem")
+        self.encoders = [
+            DilatedResidualBlock(width, relative, dtype=policy, name=f"encoder_{i}") for i, width in enumerate(widths)
+        ]
         self.sampling = RandomSampling(dtype=policy, name="sampling")
         self.bottleneck = randla_unit(2 * widths[-1], policy, "bottleneck")
         self.decoders = [NearestUpsampling(dtype=policy, name=f"decoder_{i}") for i in range(len(widths))]
@@ -37,14 +45,17 @@ class RandLATrunk(keras.layers.Layer):
     def build(self, input_shape: Mapping[str, Shape]) -> None:
         outputs = [(None, None, 2 * width) for width in self.widths]
         self.stem.build(input_shape["features"])
-        for encoder, shape in zip(self.encoders, [(None, None, STEM_WIDTH), *outputs], strict=False):
+        for encoder, shape in zip(self.encoders, [(None, None, self.stem.width), *outputs], strict=False):
             encoder.build(shape, (None, None, 3), (None, None, None))
         self.bottleneck.build(outputs[-1])
         for decoder, skip, coarse in zip(self.decoders, [outputs[0], *outputs], outputs, strict=False):
             decoder.build(skip, coarse, (None, None))
 
     def call(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        features = self.stem(inputs["features"], training=training)
+        features = inputs["features"]
+        if self.relative:
+            features = tf.pad(features[..., 3:], [[0, 0], [0, 0], [3, 0]])
+        features = self.stem(features, training=training)
         skips = []
         for level, encoder in enumerate(self.encoders):
             xyz = inputs[f"xyz_{level}" if level else "xyz"]

@@ -32,10 +32,12 @@ class GANet(RandLANet):
         aggregation: Literal["adaptive", "sum"] = "adaptive",
         group_size: int = 256,
         authors_code: bool = False,
+        stem_width: int = 8,
+        relative: bool = False,
         **kwargs: Any,
     ) -> None:
         _check_options(cross_blocks, aggregation, group_size)
-        super().__init__(num_classes, num_features, widths, ratios, neighbors, dropout, **kwargs)
+        super().__init__(num_classes, num_features, widths, ratios, neighbors, dropout, stem_width, relative, **kwargs)
         # At the authors' initial weights, sharp random attention drowns the trunk's gradient for many epochs.
         shared: dict[str, Any] = {"gain": 1.0 if authors_code else 0.05, "dtype": self.dtype_policy}
         self.global_attention = (

@@ -16,7 +16,8 @@ class RandLANet(SegmentationModel):
     """An encoder-decoder over a pyramid of randomly sampled points.
 
     Level i has `2 * widths[i]` channels and keeps one point in `ratios[i]` for the next. Each point sees its
-    `neighbors` nearest. The points must arrive shuffled, because sampling keeps the first of them.
+    `neighbors` nearest. The points must arrive shuffled, because sampling keeps the first of them. The
+    features are first mapped to `stem_width` channels. With `relative`, no position is seen, but only offsets.
     """
 
     def __init__(
@@ -27,13 +28,15 @@ class RandLANet(SegmentationModel):
         ratios: Sequence[int] = (4, 4, 4, 4, 2),
         neighbors: int = 16,
         dropout: float = 0.5,
+        stem_width: int = 8,
+        relative: bool = False,
         **kwargs: Any,
     ) -> None:
         _check_options(widths, ratios, neighbors, dropout)
         super().__init__(num_classes, num_features, **kwargs)
         self.ratios = tuple(ratios)
         self.neighbors = neighbors
-        self.trunk = RandLATrunk(widths, dtype=self.dtype_policy, name="trunk")
+        self.trunk = RandLATrunk(widths, stem_width, relative, dtype=self.dtype_policy, name="trunk")
         self.head = SegmentationHead(num_classes, dropout, dtype=self.dtype_policy, name="head")
 
     def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:

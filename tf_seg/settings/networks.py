@@ -19,6 +19,8 @@ class RandLANetOptions(Schema):
     ratios: Counts | None = None
     neighbors: Neighbors | None = None
     dropout: Fraction | None = None
+    stem_width: Count | None = None
+    relative: bool | None = None
 
 
 class GANetOptions(RandLANetOptions):

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from tf_seg.training.trainer import Trainer
 
 # The weights that a run starts from mean something only with these settings, so they are its defaults.
-_INHERITED = ("model", "height", "room_position", "origin", "centering", "rescale", "crop", "block_size")
+_INHERITED = (
+    *("model", "height", "relief", "shape", "room_position"),
+    *("origin", "centering", "rescale", "crop", "block_size"),
+)
 
 
 def train(out: str | Path, resume: bool = False, init_from: str | Path | None = None, **chosen: Any) -> Run:
@@ -107,7 +110,8 @@ def _inherited(source: Run | None) -> dict[str, Any]:
     if source is None:
         return {}
     flat = source.settings.flat()
-    return {key: flat[key] for key in (*_INHERITED, *network_schema(flat["model"]).model_fields) if key in flat}
+    # An option that the source does not name had the model's default, which None gives in place of the recipe's.
+    return {key: flat.get(key) for key in (*_INHERITED, *network_schema(flat["model"]).model_fields)}
 
 
 def _print_outcome(run: Run, history: Sequence[Mapping[str, float]]) -> None:
