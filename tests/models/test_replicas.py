@@ -14,13 +14,13 @@ def results():
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("name", ["ganet", "attan", "pointwise"])
+@pytest.mark.parametrize("name", ["ganet", "attan", "muon", "scaled muon", "pointwise"])
 def test_two_replicas_end_equal(results, name):
     assert results[name]["moved"] > 1e-4
     assert results[name]["spread"] == 0
 
 
-@pytest.mark.parametrize("name", ["ganet", "attan"])
+@pytest.mark.parametrize("name", ["ganet", "attan", "muon", "scaled muon"])
 def test_two_replicas_take_the_steps_of_one_device_and_log_the_same(results, name):
     assert results[name]["difference"] < 1e-5
 

@@ -6,10 +6,10 @@ from tiny_models import CLASSES, FEATURES, Pointwise, batch, flat, make_repeatab
 
 from tf_seg.errors import TfSegError
 from tf_seg.models import model_class
-from tf_seg.models.adam import apply_adam, is_plain_adam
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.base import cycle
 from tf_seg.models.losses import SegmentationLoss
+from tf_seg.models.optimizers import Muon, apply_fused, can_fuse
 
 
 def test_an_unknown_model_is_refused_with_the_known_ones():
@@ -78,25 +78,44 @@ def test_accumulation_that_does_not_divide_the_batch_is_refused():
         model.train_step(batch(model))
 
 
+AVERAGED = {"weight_decay": 0.3, "use_ema": True, "ema_momentum": 0.8, "global_clipnorm": 1.0}
+
+
+# The kernel rounds beta_2 to float32 before it takes it from 1, and Keras after. This one is exact.
 @pytest.mark.parametrize(
-    "options", [{}, {"beta_1": 0.5, "weight_decay": 0.3, "use_ema": True, "ema_momentum": 0.8, "global_clipnorm": 1.0}]
+    ("kind", "options"),
+    [
+        (keras.optimizers.Adam, {"beta_2": 15 / 16}),
+        (keras.optimizers.Adam, {"beta_2": 15 / 16, "beta_1": 0.5, **AVERAGED}),
+        (Muon, {"adam_beta_2": 15 / 16, "adam_weight_decay": 0.3, "momentum": 0.5, "ns_steps": 2, **AVERAGED}),
+    ],
 )
-def test_the_fused_adam_leaves_the_state_that_keras_does(options):
-    states = []
-    for apply in (apply_adam, keras.optimizers.Adam.apply):
+def test_the_fused_step_leaves_the_state_that_keras_does(kind, options):
+    states, shapes = [], {"kernel": (3, 2), "bias": (3, 2), "tall": (12, 8), "wide": (8, 12)}
+    for apply in (apply_fused, kind.apply):
         random = np.random.default_rng(0)
-        variables = [keras.Variable(random.normal(size=(3, 2)), dtype="float32", name=n) for n in ("kernel", "bias")]
-        # The kernel rounds beta_2 to float32 before it takes it from 1, and Keras after. This one is exact.
-        schedule = keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5)
-        optimizer = keras.optimizers.Adam(schedule, beta_2=15 / 16, **options)
+        variables = [keras.Variable(random.normal(size=s), dtype="float32", name=n) for n, s in shapes.items()]
+        optimizer = kind(keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5), **options)
         optimizer.exclude_from_weight_decay(var_names=["bias"])
         optimizer.build(variables)
-        assert is_plain_adam(optimizer, variables)
+        assert can_fuse(optimizer, variables)
         for _ in range(3):
-            apply(optimizer, list(tf.constant(random.normal(size=(2, 3, 2)), tf.float32)), variables)
+            apply(optimizer, [tf.constant(random.normal(size=s), tf.float32) for s in shapes.values()], variables)
         states.append(flat([*variables, *optimizer.variables]))
     np.testing.assert_allclose(*states, atol=1e-6)
-    assert not is_plain_adam(keras.optimizers.Adam(amsgrad=True), variables)
+    assert not can_fuse(keras.optimizers.Adam(amsgrad=True), variables)
+    assert not can_fuse(Muon(nesterov=False), variables)
+
+
+def test_muon_leaves_the_first_and_last_layers_and_large_matrices_to_adam():
+    model = model_class("randlanet")(13, 9, widths=(16, 256), ratios=(4, 4))
+    model.compile(Muon())
+    velocities = zip(model.trainable_variables, model.optimizer.adam_velocities, strict=True)
+    orthogonalized = {variable.path.partition("/")[2] for variable, velocity in velocities if velocity is None}
+    assert {"head/first/kernel", "trunk/encoder_0/first_pooling/kernel"} <= orthogonalized
+    assert (
+        not {"trunk/stem/kernel", "head/logits/kernel", "trunk/bottleneck/kernel", "head/first/bias"} & orthogonalized
+    )
 
 
 def test_a_mixed_precision_step_follows_the_float32_one():

@@ -12,6 +12,8 @@ import keras  # noqa: E402
 import numpy as np  # noqa: E402
 from tiny_models import batch, flat, make_repeatable, stepper, tiny  # noqa: E402
 
+from tf_seg.models.optimizers import Muon  # noqa: E402
+
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
@@ -28,15 +30,21 @@ def spread(values):
     return float(abs(flat(first) - flat(second)).max())
 
 
-def compare(name, jit_compile, **options):
-    """Two steps of an Adam whose epsilon is so large that it feels the size of the gradient."""
+def adam():
+    """Its epsilon is so large that it feels the size of the gradient."""
+    return keras.optimizers.Adam(0.1, epsilon=0.01, use_ema=True)
+
+
+def muon():
+    return Muon(0.01, epsilon=0.01, use_ema=True)
+
+
+def compare(name, jit_compile, optimizer=adam, **options):
     results = []
     for strategy in (tf.distribute.get_strategy(), STRATEGY):
         with strategy.scope():
             model = make_repeatable(tiny(name, dropout=0.0, **options))
-            model.compile(
-                keras.optimizers.Adam(0.1, epsilon=0.01, use_ema=True), jit_compile=jit_compile and bool(results)
-            )
+            model.compile(optimizer(), jit_compile=jit_compile and bool(results))
         start, step = flat(model.weights), stepper(model)
         data = halves(batch(model)) if results else batch(model)
         step(data)
@@ -68,5 +76,13 @@ def overflow_on_one_replica():
 
 
 if __name__ == "__main__":
-    attan = compare("attan", True, label_noise=0.0)
-    print(json.dumps({"ganet": compare("ganet", False), "attan": attan, "pointwise": overflow_on_one_replica()}))
+    outcomes = {
+        "attan": compare("attan", True, label_noise=0.0),
+        "ganet": compare("ganet", False),
+        "muon": compare("pointwise", False, muon, widths=(8, 8)),
+        "scaled muon": compare(
+            "pointwise", False, lambda: keras.optimizers.LossScaleOptimizer(muon(), 8.0), widths=(8, 8)
+        ),
+        "pointwise": overflow_on_one_replica(),
+    }
+    print(json.dumps(outcomes))

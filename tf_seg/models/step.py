@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_seg.errors import TfSegError
-from tf_seg.models.adam import apply_adam, is_plain_adam
+from tf_seg.models.optimizers import apply_fused, can_fuse
 
 
 def sum_over_replicas(values: Any) -> Any:
@@ -92,8 +92,8 @@ class Descent:
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
         """Takes one step along the sum of the replicas' gradients."""
-        if is_plain_adam(self.optimizer, self.variables):
-            apply_adam(self.optimizer, sum_over_replicas(gradients), self.variables)
+        if can_fuse(self.optimizer, self.variables):
+            apply_fused(self.optimizer, sum_over_replicas(gradients), self.variables)
         elif tf.distribute.has_strategy():
             self._apply(self._share_overflow(gradients))
         else:

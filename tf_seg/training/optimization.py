@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 from tf_seg.models.losses import SegmentationLoss
+from tf_seg.models.optimizers import Muon
 from tf_seg.settings import Settings
 
 
@@ -38,14 +39,18 @@ def create_schedule(settings: Settings, steps_per_epoch: int) -> keras.optimizer
 
 
 def create_optimizer(settings: Settings, steps_per_epoch: int) -> keras.Optimizer:
-    """Adam; with `weight_decay`, AdamW on the matrices alone."""
-    optimizer = keras.optimizers.Adam(
-        create_schedule(settings, steps_per_epoch),
-        beta_1=settings.beta_1,
-        epsilon=1e-8,
-        weight_decay=settings.weight_decay or None,
-        use_ema=bool(settings.weight_average),
-        ema_momentum=settings.weight_average,
-    )
+    """Adam or Muon. `weight_decay` is decoupled, as in AdamW, and acts on the matrices alone."""
+    beta, decay = settings.beta_1, settings.weight_decay or None
+    shared = {
+        "learning_rate": create_schedule(settings, steps_per_epoch),
+        "epsilon": 1e-8,
+        "weight_decay": decay,
+        "use_ema": bool(settings.weight_average),
+        "ema_momentum": settings.weight_average,
+    }
+    if settings.optimizer == "muon":
+        optimizer = Muon(adam_beta_1=beta, momentum=beta, adam_weight_decay=decay, rms_rate=0.4, **shared)
+    else:
+        optimizer = keras.optimizers.Adam(beta_1=beta, **shared)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
     return optimizer
