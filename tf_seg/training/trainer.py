@@ -144,9 +144,9 @@ class Trainer:
         return tf.reshape(tf.math.unsorted_segment_sum(tf.ones_like(pairs), pairs, classes**2), [classes, classes])
 
     def _refresh_steps(self, epoch: int) -> int:
-        """Before the last epoch, no more than a few percent of the time goes on measuring statistics."""
+        """Before the last epoch, a tenth of the time at most. A handful of batches can miss a whole site."""
         is_last = epoch + 1 == self.settings.epochs
-        return min(self.settings.refresh_steps, self.steps * (epoch + 1) if is_last else math.ceil(self.steps / 10))
+        return min(self.settings.refresh_steps, self.steps * (epoch + 1) if is_last else math.ceil(self.steps / 3))
 
     @contextmanager
     def _inference_weights(self, refresh_steps: int) -> Iterator[None]:
