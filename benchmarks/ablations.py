@@ -1,6 +1,6 @@
 """Trains and scores the ablations of both papers, and GA-Net against AttAN's adversary, and prints one table.
 
-    python benchmarks/ablations.py OUT [--rows NAME...] [--seeds 3] -- ARGUMENTS OF train.py
+    python benchmarks/ablations.py OUT [--rows NAME...] [--seeds 3] [--pretrain-epochs 10] -- ARGUMENTS OF train.py
 
 Baselines and full models get several seeds, and the rows between them one. All of AttAN's rows use its recipe, so those
 without an adversary never leave pre-training. Run it again to go on after an interruption.
@@ -22,6 +22,10 @@ class Row(NamedTuple):
     model: str
     settings: tuple[str, ...] = ()
     is_repeated: bool = False
+
+    @property
+    def has_adversary(self) -> bool:
+        return "adversarial=true" in self.settings or (self.model == "attan" and NO_ADVERSARY not in self.settings)
 
 
 ROWS = {
@@ -58,12 +62,16 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--pretrain-epochs", type=int, default=10, help="for the rows with an adversary")
     parser.add_argument("training", nargs="+", help="the dataset and the settings that all rows share")
     arguments = parser.parse_args()
     results, peaks = [], []
     for name in arguments.rows:
         runs = [arguments.out / f"{name}-{seed}" for seed in range(arguments.seeds if ROWS[name].is_repeated else 1)]
-        peaks.append(max(train(run, ROWS[name], seed, arguments.training) for seed, run in enumerate(runs)))
+        training = (
+            arguments.training + ["--set", f"pretrain_epochs={arguments.pretrain_epochs}"] * ROWS[name].has_adversary
+        )
+        peaks.append(max(train(run, ROWS[name], seed, training) for seed, run in enumerate(runs)))
         results += compare(runs)
     headings, *rows = (row[2:] for row in cells(results))
     print(f"| Row | {' | '.join(headings)} | peak GB |\n|---{'|--:' * (len(headings) + 1)}|")

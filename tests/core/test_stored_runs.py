@@ -24,3 +24,11 @@ def test_a_stored_checkpoint_resumes(tmp_path):
     before = Run.open(tmp_path / "run").read_history()
     after = tf_seg.train(tmp_path / "run", resume=True, epochs=len(before) + 1).read_history()
     assert [row["loss"] for row in after[:-1]] == [row["loss"] for row in before]
+
+
+def test_a_run_that_starts_from_a_stored_one_keeps_its_network_and_inputs(tmp_path):
+    source = Run.open(Path(__file__).parent / "stored/format-1/ganet")
+    short = {"rooms": 1, "grid_size": 0.2, "num_points": 256, "epochs": 1, "steps_per_epoch": 1, "xla": False}
+    run = tf_seg.train(tmp_path / "run", init_from=source.path, dataset="demo", **short)
+    assert (run.settings.recipe, run.settings.descriptors) == ("modern", source.settings.descriptors)
+    assert [weight.shape for weight in run.read_weights()] == [weight.shape for weight in source.read_weights()]

@@ -128,7 +128,7 @@ def test_fine_tuning_matches_classes_and_inputs_by_name(demo_run, tmp_path, tiny
     old = demo_run.read_weights()
     changed = [index for index, (one, other) in enumerate(zip(new, old, strict=True)) if one.shape != other.shape]
     stem, kernel, bias = changed
-    np.testing.assert_array_equal(new[stem], old[stem][[0, 1, 2, 6, 7, 8]])
+    np.testing.assert_array_equal(new[stem], old[stem][[0, 1, 2, *range(6, 14)]])
     np.testing.assert_array_equal(new[kernel][:, 1:], old[kernel][:, [1, 0]])
     np.testing.assert_array_equal(new[bias][1:], old[bias][[1, 0]])
     assert all(np.array_equal(new[i], old[i]) for i in range(len(new)) if i not in changed and new[i].ndim)

@@ -102,8 +102,8 @@ def _codes(word: str, run: Run) -> tuple[int, ...]:
 
 
 def _digest(run: Run, weights: Weights | None) -> str:
-    # Where the training data lies, and how long training is to go on, do not change a prediction.
-    settings = run.settings.model_dump_json(exclude={"dataset_options", "epochs"})
+    # Where the training data lies, how long training is to go on, and keys that the run lacks change no prediction.
+    settings = run.settings.model_dump_json(exclude={"dataset_options", "epochs"}, exclude_unset=True)
     digest = hashlib.sha256(f"{settings} {run.scaling} {run.spacing}".encode())
     for array in run.read_weights(weights):
         digest.update(array.tobytes())

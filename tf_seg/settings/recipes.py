@@ -33,26 +33,33 @@ PAPER: dict[str, dict[str, Any]] = {
 
 MODERN: dict[str, Any] = {
     "rescale": True,
-    "height": True,
+    "relief": True,
+    "shape": True,
     "sampler": "random",
     "class_balance": 0.5,
     "rotate": True,
     "flip": True,
     "scale": 0.1,
+    "color_contrast": 0.3,
     "feature_dropout": 0.1,
-    "class_weighting": "sqrt",
+    "class_weighting": "none",
+    "label_smoothing": 0.1,
     "lovasz": 1.0,
+    "optimizer": "muon",
+    "learning_rate": 0.02,
     "schedule": "cosine",
     "warmup": 0.05,
-    "weight_decay": 0.01,
+    "weight_decay": 0.1,
 }
+
+_RELATIVE: dict[str, Any] = {"relative": True, "stem_width": 32, "dropout": 0.0}
+_NORMALIZED: dict[str, Any] = {"normalize_offsets": True, "dropout": 0.0}
+MODERN_OPTIONS = {"randlanet": _RELATIVE, "ganet": _RELATIVE, "pointnet2": _NORMALIZED, "attan": _NORMALIZED}
 
 
 def recipe_values(recipe: str, model: str) -> dict[str, Any]:
-    """The settings that `recipe` gives `model`. A plug-in model's `paper` recipe is the defaults."""
-    if recipe == "modern":
-        return MODERN | ({"normalize_offsets": True} if uses_blocks(model) else {})
-    return PAPER.get(model, {})
+    """The settings that `recipe` gives `model`. A plug-in model keeps its own options, and for `paper` the defaults."""
+    return MODERN | MODERN_OPTIONS.get(model, {}) if recipe == "modern" else PAPER.get(model, {})
 
 
 def uses_blocks(model: str) -> bool:

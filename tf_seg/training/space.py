@@ -28,13 +28,13 @@ class Range(Schema):
 Space = dict[str, Range | list[Any]]
 
 _ANY_MODEL: Space = {
-    "learning_rate": Range(min=3e-4, max=2e-2, log=True),
-    "weight_decay": [0.0, 0.001, 0.01, 0.05],
+    "learning_rate": Range(min=3e-4, max=3e-2, log=True),
+    "weight_decay": [0.0, 0.01, 0.1],
     "class_weighting": ["none", "log", "sqrt", "inverse"],
     "lovasz": [0.0, 1.0],
 }
-_RANDLANET: Space = _ANY_MODEL | {"learning_rate": Range(min=1e-3, max=3e-2, log=True), "dropout": [0.1, 0.3, 0.5]}
-_POINTNET2: Space = _ANY_MODEL | {"learning_rate": Range(min=2e-4, max=1e-2, log=True), "dropout": [0.1, 0.3, 0.5]}
+_RANDLANET: Space = _ANY_MODEL | {"learning_rate": Range(min=1e-3, max=5e-2, log=True), "dropout": [0.0, 0.2, 0.5]}
+_POINTNET2: Space = _ANY_MODEL | {"learning_rate": Range(min=2e-4, max=3e-2, log=True), "dropout": [0.0, 0.2, 0.5]}
 _FAMILIES: dict[str, Space] = {
     "randlanet": _RANDLANET,
     "ganet": _RANDLANET | {"cross_blocks": [1, 2]},
