@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or aerial, the pretrained model.")]
 DatasetName = Annotated[str | None, Option(help="s3dis, semantic3d, scannet, semantickitti, demo, or a plug-in.")]
 DataRoot = Annotated[Path | None, Option(help="The folder of the dataset's raw download.")]
 TrainFiles = Annotated[list[str] | None, Option("--train", help="Your labelled files, folders or patterns.")]

@@ -1,0 +1,70 @@
+model: randlanet
+widths: [16, 64, 128, 256]
+ratios: [4, 4, 4, 4]
+neighbors: 16
+dropout: 0.0
+stem_width: 32
+relative: true
+dataset: files
+recipe: modern
+seed: 0
+classes:
+  ground: [2]
+  vegetation: [5, 3, 4]
+  building: [6]
+  other: [1]
+ignore: [9, 17, 26, 64, 67]
+drop: [65, 66]
+grid_size: 0.3
+features: [returns]
+optional_features: [returns]
+height: false
+relief: true
+shape: true
+room_position: false
+origin: median
+centering: xyz
+rescale: true
+num_points: 8192
+crop: ball
+block_size: 1.0
+block_margin: 0.0
+pad_first: false
+sampler: random
+center_noise: 0.35
+class_balance: 0.5
+min_labelled: 0.0
+rotate: true
+flip: true
+scale: 0.1
+jitter: 0.0
+thinning: 0.0
+augment_geometry: true
+color_contrast: 0.3
+feature_dropout: 0.3
+class_weighting: none
+class_counts: null
+label_smoothing: 0.1
+lovasz: 1.0
+adversarial: false
+epochs: 24
+steps_per_epoch: 100
+batch_size: 4
+accumulate: 1
+optimizer: muon
+learning_rate: 0.02
+schedule: cosine
+decay_rate: 0.95
+decay_epochs: 1.0
+warmup: 0.05
+beta_1: 0.9
+weight_decay: 0.1
+weight_average: 0.0
+refresh_steps: 30
+precision: float32
+xla: true
+validation_steps: 5
+validation_share: 0.0
+overlap: 3.0
+vote_smoothing: 0.95
+vote_threshold: 0.5
