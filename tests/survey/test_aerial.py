@@ -52,6 +52,10 @@ def test_it_fine_tunes_on_other_classes(cli, tmp_path):
     assert Run.open(tmp_path / "run").read_history()[0]["val_iou/ground"] > 90
 
 
+def test_scoring_it_on_nothing_asks_for_files(cli):
+    assert "tf-seg evaluate aerial FILES" in cli("evaluate", "aerial").err
+
+
 def test_it_is_small_and_names_no_training_file():
     run = Run.open("aerial")
     assert sum(path.stat().st_size for path in run.path.iterdir()) < 6e6

@@ -67,6 +67,8 @@ def evaluate(
     opened = Run.open(run)
     dataset = None
     if not (clouds := given_sources(sources, opened.settings, options)):
+        if opened.settings.dataset == "files" and not opened.settings.dataset_options:
+            raise TfSegError(f"{run} has no data of its own. Name labelled files: tf-seg evaluate {run} FILES.")
         dataset = open_dataset(opened.settings, data_root)
         splits = dataset.splits()
         clouds = list(splits.test or splits.validation)
