@@ -71,7 +71,7 @@ def test_an_early_epoch_is_validated_on_fresh_statistics_which_training_never_se
     assert fresh.history[-1]["loss"] == pytest.approx(moving.history[-1]["loss"], rel=1e-2)
     assert fresh.history[-1]["val_oa"] > moving.history[-1]["val_oa"] + 5
     counters = [index for index, weight in enumerate(fresh.model.weights) if weight.name == "updates"]
-    assert {float(fresh.run.read_weights("last")[index]) for index in counters} == {4}
+    assert {float(fresh.run.read_weights("last")[index]) for index in counters} == {14}
     assert {float(fresh.model.weights[index].numpy()) for index in counters} == {80}
 
 
