@@ -55,7 +55,9 @@ class Run:
         """Opens a run folder, or a model that ships with the package."""
         path = next((path for path in (Path(name), PRETRAINED / name) if cls.exists(path)), None)
         if path is None:
-            raise TfSegError(f"{name} is not a run folder: it has no run.json. Give the --out of a training, or aerial.")
+            raise TfSegError(
+                f"{name} is not a run folder: it has no run.json. Give the --out of a training, or aerial."
+            )
         try:
             values = json.loads((path / "run.json").read_bytes())
             newer = values["format_version"] > FORMAT_VERSION
