@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEER := .venv-peer/bin
+LOWEST ?= .venv-lowest
 DATA ?= ../shared/data
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -12,6 +13,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -q
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,6 +35,13 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev,pcd,e57,dask]'
 	touch $@ .venv/installed
+
+# The oldest version that pyproject.toml allows of each direct dependency, and the newest of all others.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install -q uv
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST)/bin/python --resolution lowest-direct -e '.[test,pcd,e57,dask]'
+	touch $@
 
 .venv-peer/installed:
 	$(PYTHON) -m venv .venv-peer
