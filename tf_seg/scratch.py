@@ -37,7 +37,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             yield folder / "files"
         except (OSError, RuntimeError) as error:
             # NumPy and lazrs report a failed write without its cause, so the disk itself is asked.
-            if getattr(error, "errno", None) in (errno.ENOSPC, None) and shutil.disk_usage(parent).free < _NEARLY_FULL:
+            code = getattr(error, "errno", None)
+            if code == errno.EDQUOT or (code in (errno.ENOSPC, None) and shutil.disk_usage(parent).free < _NEARLY_FULL):
                 raise OSError(errno.ENOSPC, f"the disk is full. {advice}", str(parent)) from error
             raise
 

@@ -4,6 +4,7 @@ import functools
 import json
 import logging
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,13 +19,14 @@ from tf_seg.data.dataset import Source
 from tf_seg.data.fingerprint import cache_root, fingerprint
 from tf_seg.data.spool import Spool
 from tf_seg.data.voxels import LEAF, find_origin, leaf_boxes, localize, spacing, voxelize
+from tf_seg.errors import TfSegError
 from tf_seg.progress import progress_bar
 from tf_seg.settings import Settings
 from tf_seg.settings.features import column_names
 
 logger = logging.getLogger(__name__)
 
-LAYOUT = 1
+LAYOUT = 2
 _KEYS = {
     "grid_size",
     "features",
@@ -53,6 +55,7 @@ class PreparedCloud:
     """The sum of each column, and of its square."""
     spacing: float
     warnings: list[str]
+    file_sizes: dict[str, int]
 
     @property
     def rows(self) -> np.ndarray:
@@ -75,24 +78,29 @@ def _mapped(path: Path) -> np.ndarray:
 
 
 def prepare(sources: Sequence[Source], settings: Settings) -> list[PreparedCloud]:
-    """Opens each source's voxels, first preparing in parallel those that are missing or out of date.
+    """Opens each source's voxels, first preparing in parallel those that are missing, damaged or out of date.
 
     Empty clouds are left out.
     """
     shared = json.dumps([LAYOUT, settings.model_dump(mode="json", include=_KEYS)])
     root = cache_root()
     folders = [root / fingerprint(source, shared) for source in sources]
-    if missing := [pair for pair in zip(sources, folders, strict=True) if not pair[1].exists()]:
-        root.mkdir(parents=True, exist_ok=True)
+    if missing := [pair for pair in zip(sources, folders, strict=True) if not _is_whole(pair[1])]:
         build = functools.partial(_build, settings=settings, reduce=_reducer(settings))
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
         try:
             with progress_bar("Preparing", len(missing), "clouds") as advance:
                 for _ in pool.map(build, *zip(*missing, strict=True)):
                     advance()
+        except OSError as error:
+            if root.is_dir() and not Path(error.filename or "").is_relative_to(root):
+                raise
+            raise TfSegError(
+                f"Clouds cannot be prepared in {root}: {error.strerror}. TF_SEG_DATA_CACHE can name another folder."
+            ) from None
         finally:
             pool.shutdown(cancel_futures=True)
-    clouds = [PreparedCloud(folder, **json.loads((folder / "cloud.json").read_bytes())) for folder in folders]
+    clouds = [_read(folder) for folder in folders]
     for cloud in clouds:
         for warning in cloud.warnings:
             logger.warning(warning)
@@ -128,10 +136,25 @@ def _reducer(settings: Settings) -> Callable:
     )
 
 
+def _read(folder: Path) -> PreparedCloud:
+    return PreparedCloud(folder, **json.loads((folder / "cloud.json").read_bytes()))
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return all((folder / name).stat().st_size == size for name, size in _read(folder).file_sizes.items())
+    except (OSError, ValueError, TypeError):
+        return False
+
+
 def _build(source: Source, folder: Path, settings: Settings, reduce: Callable) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
-        if folder.exists():  # Another run has prepared it meanwhile.
+        if _is_whole(folder):  # Another run has prepared it meanwhile.
             return
+        if folder.exists():
+            shutil.rmtree(folder)
+            _mapped.cache_clear()  # Reading a map beyond the end of its file kills the process.
         with replacing(folder) as partial, Spool(source.name, source.read(), settings, _TILE_POINTS) as spool:
             partial.mkdir()
             summary = {"warnings": spool.check_labels()} | _write_voxels(spool, partial, reduce)
@@ -169,4 +192,5 @@ def _write_voxels(spool: Spool, folder: Path, reduce: Callable) -> dict:
         "class_counts": counts.tolist(),
         "moments": moments.tolist(),
         "spacing": float(np.median(spacings or [0])),
+        "file_sizes": {path.name: path.stat().st_size for path in folder.iterdir()},
     }

@@ -4,6 +4,8 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from pydantic import Field
@@ -20,7 +22,7 @@ from tf_seg.settings.features import GROUPS
 from tf_seg.settings.schema import Schema
 
 MOST_CODES = 256
-_LAYOUT = "profile 1"
+_LAYOUT = "profile 2"
 _SAMPLE_POINTS = 4096
 _MOST_THREADS = 4
 
@@ -46,16 +48,22 @@ class Profile(Schema):
 def profiles(sources: Sequence[Source]) -> list[Profile]:
     """Reads, in parallel, the sources that have not been seen as they now are."""
     paths = [cache_root() / f"{fingerprint(source, _LAYOUT)}.json" for source in sources]
-    missing = {path: source for path, source in zip(paths, sources, strict=True) if not path.exists()}
+    found: dict[Path, Profile] = {}
+    for path in paths:
+        with suppress(OSError, ValueError):
+            found[path] = Profile.model_validate_json(path.read_bytes())
+    missing = {path: source for path, source in zip(paths, sources, strict=True) if path not in found}
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
         with progress_bar("Reading", len(missing), "files") as advance:
             for path, profile in zip(missing, pool.map(_measure, missing.values()), strict=True):
-                write_text(path, profile.model_dump_json())
+                found[path] = profile
+                with suppress(OSError):  # A cache that cannot be written only costs time.
+                    write_text(path, profile.model_dump_json())
                 advance()
     finally:
         pool.shutdown(cancel_futures=True)
-    return [Profile.model_validate_json(path.read_bytes()) for path in paths]
+    return [found[path] for path in paths]
 
 
 class _ClassSample:
