@@ -240,7 +240,6 @@ def test_labels_can_live_in_another_dimension(tmp_path):
         ("b.las", {"codes": [-1]}, "-1 does not fit"),
         ("b.las", {"codes": [2], "field": "amplitude"}, "is scaled"),
         ("b.las", {"codes": [2], "field": "X"}, "overwrite x"),
-        ("b.las", {"codes": [2], "extra": ["AMPLITUDE"]}, "already a field"),
         ("b.las", {"codes": [2], "field": "p", "extra": ["P"]}, "already a field"),
         ("b.las", {"codes": [2], "extra": ["p" * 33]}, "32 bytes"),
         ("b.copc.laz", {"codes": [2]}, "no COPC octree"),

@@ -9,7 +9,7 @@ from tf_seg.io.columns import AXES
 from tf_seg.io.crs import Reference, read_reference
 from tf_seg.io.las_extras import Extra, read_extras
 from tf_seg.io.las_layout import EXTRA_BYTES, Layout
-from tf_seg.io.reader import Reader
+from tf_seg.io.reader import Reader, integer_range
 from tf_seg.io.units import METRES, describe_units, in_degrees
 
 _WKT = (b"LASF_Projection", 2112)
@@ -67,9 +67,13 @@ class LasReader(Reader):
         index = list(self.dtypes).index(name) - len(AXES) - len(self.standard_names)
         return self.extras[index] if index >= 0 else None
 
+    def holds_scores(self, name: str) -> bool:
+        extra = self.extra(name)
+        return extra is not None and extra.is_ours and extra.dtype.kind == "f"
+
     def code_range(self, name: str) -> tuple[int, int]:
         if extra := self.extra(name):
-            return (0, -1) if extra.is_scaled else super().code_range(name)
+            return (0, -1) if extra.is_scaled else integer_range(extra.dtype)
         dimension = laspy.PointFormat(self.layout.point_format).dimension_by_name(self.stored_names[name])
         return (0, int(dimension.max)) if dimension.kind == laspy.DimensionKind.BitField else super().code_range(name)
 

@@ -10,7 +10,7 @@ import lazrs
 import numpy as np
 
 from tf_seg.io.las import LasReader
-from tf_seg.io.las_extras import DESCRIPTOR, NAME_BYTES, describe
+from tf_seg.io.las_extras import DESCRIPTOR, NAME_BYTES, describe, without_limits
 from tf_seg.io.las_layout import (
     COMPRESSED,
     COPC_HIERARCHY,
@@ -110,16 +110,19 @@ class LasCopy:
 
     def _vlrs(self, laszip: bytes) -> list[bytes]:
         fresh = {LASZIP: laszip} if laszip else {}
+        replaced = [stored for name, stored in self.reader.stored_names.items() if name in self.output.values]
         if self.output.added:
             # Readers look at one extra-bytes record only, so all the descriptors go into the first.
-            added = (describe(name, dtype) for name, dtype in self.output.added.items())
-            fresh = {EXTRA_BYTES: self.reader.descriptors + b"".join(added)} | fresh
+            added = (describe(name, dtype, is_ours=True) for name, dtype in self.output.added.items())
+            fresh = {EXTRA_BYTES: without_limits(self.reader.descriptors, replaced) + b"".join(added)} | fresh
         vlrs = []
         for record in self.layout.vlrs:
             if record.key in fresh:
                 vlrs.append(_vlr(record.key, fresh.pop(record.key), record))
             elif record.key not in self.dropped:
-                vlrs.append(record.header + self.layout.read(record))
+                payload = self.layout.read(record)
+                is_extras = record.key == EXTRA_BYTES
+                vlrs.append(record.header + (without_limits(payload, replaced) if is_extras else payload))
         return vlrs + [_vlr(key, payload) for key, payload in fresh.items()]
 
     def _write_points(self, file: BinaryIO, laszip: bytes) -> None:
@@ -138,23 +141,23 @@ class LasCopy:
         compressor.done()
 
     def _points(self, sizes: Iterator[int] | int) -> Iterator[np.ndarray]:
-        start, label = 0, self.output.label
+        start = 0
         for rows in self.layout.points(sizes):
             changes = self.output.changes(start, len(rows))
             start += len(rows)
-            if label in self.reader.dtypes:
-                self._store(rows, label, changes[label])
+            for name in changes.keys() - self.output.added.keys():
+                self._store(rows, name, changes[name])
             added = [
                 changes[name].astype(dtype.newbyteorder("<"))[:, None].view(np.uint8)
                 for name, dtype in self.output.added.items()
             ]
             yield np.hstack([rows, *added]) if added else rows
 
-    def _store(self, rows: np.ndarray, name: str, labels: np.ndarray) -> None:
+    def _store(self, rows: np.ndarray, name: str, values: np.ndarray) -> None:
         if extra := self.reader.extra(name):
-            extra.stored(rows)[:] = labels
+            extra.stored(rows)[:] = values
         else:
-            self.reader.standard(rows)[self.reader.stored_names[name]] = labels.astype(self.reader.dtypes[name])
+            self.reader.standard(rows)[self.reader.stored_names[name]] = values.astype(self.reader.dtypes[name])
 
     @property
     def _gaps(self) -> list[tuple[int, int]]:

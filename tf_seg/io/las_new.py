@@ -10,12 +10,18 @@ import numpy as np
 from tf_seg.io.cloud import color_scale
 from tf_seg.io.columns import AXES, COLORS
 from tf_seg.io.las_copy import check_extras
+from tf_seg.io.las_extras import describe
+from tf_seg.io.las_layout import EXTRA_BYTES, Key
 from tf_seg.io.output import MOST_DECIMALS, Output, storable
 from tf_seg.io.reader import Table
 
 logger = logging.getLogger(__name__)
 
 _MILLIMETRES = 3
+
+
+def _record(key: Key, payload: bytes) -> laspy.VLR:
+    return laspy.VLR(key[0].decode(), key[1], "", payload)
 
 
 class NewLas:
@@ -81,6 +87,12 @@ class NewLas:
             )
         for name, dtype in self.extras.items():
             self.header.add_extra_dim(laspy.ExtraBytesParams(name, storable(dtype)))
+        if self.extras:
+            # laspy's own descriptors declare a minimum and a maximum, which it does not fill in.
+            ours = {self.targets[name] for name in self.output.scores}
+            descriptors = (describe(name, storable(dtype), name in ours) for name, dtype in self.extras.items())
+            self.header.vlrs.extract("ExtraBytesVlr")
+            self.header.vlrs.append(_record(EXTRA_BYTES, b"".join(descriptors)))
         with laspy.open(path, "w", header=self.header) as writer:
             for table in self.output.tables():
                 writer.write_points(self._points(table))

@@ -1,6 +1,6 @@
 """A source file with some columns replaced or added: what every writer is given."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -69,6 +69,7 @@ class Output:
         codes: the span of the labels.
         added: the type of each new column, under its name as it will be written.
         values: the whole of each replaced or added column. It is empty while an output is only being checked.
+        scores: the columns, replaced or added, that take the extra values, in their order.
     """
 
     reader: Reader
@@ -77,6 +78,7 @@ class Output:
     codes: Span
     added: Mapping[str, np.dtype]
     values: Mapping[str, np.ndarray]
+    scores: Sequence[str] = ()
 
     @property
     def dtypes(self) -> dict[str, np.dtype]:

@@ -14,6 +14,7 @@ from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_
 from tf_seg.io.units import METRES, Units, in_degrees, parse_units
 
 CHUNK_SIZE = 1_000_000
+_FIRST_POINTS = 50_000
 
 Table = dict[str, np.ndarray]
 
@@ -140,6 +141,16 @@ class Reader(ABC):
     def code_range(self, name: str) -> tuple[int, int]:
         """The lowest and highest class code that a column can store."""
         return integer_range(self.dtypes[name])
+
+    def holds_scores(self, name: str) -> bool:
+        """Whether a column is a model's confidence in the file's labels, and so is outdated when they are replaced.
+
+        A format that does not record who wrote a column is judged by its first values.
+        """
+        if self.dtypes[name].kind != "f":
+            return False
+        first = next(self.tables(_FIRST_POINTS), {name: np.empty(0)})[name]
+        return not ((first < 0) | (first > 1)).any()
 
     @property
     def max_code(self) -> int:

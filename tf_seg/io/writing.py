@@ -57,13 +57,20 @@ def write_labelled(
     Args:
         labels: an integer class code for each point; a memory map will do.
         field: where they go, if not to the source's label field. It is created if it is new.
-        extra: float32 values for each point, to add under these names.
+        extra: float32 values for each point, to add under these names. They replace those of an earlier labelling.
+            Any other field of the same name stays, and they are then named after the labels too, as in
+            `classification_confidence`.
     """
     labels, extra = np.asarray(labels), extra or {}
     if labels.ndim != 1 or (labels.dtype.kind not in "iu" and len(labels)):
         raise TfSegError(f"The labels are {labels.dtype} of shape {list(labels.shape)}. Give integers of shape [N].")
     output = _plan(reader, Path(destination), _span(labels), field, list(extra))
-    _write(replace(output, values={str(output.label): labels, **extra}))
+    for name, place in zip(extra, output.scores, strict=True):
+        if place in output.added and place != name:
+            logger.warning("%s keeps its own field %s; the new values are in %s", reader.path, name, place)
+    _write(
+        replace(output, values=dict(zip([str(output.label), *output.scores], [labels, *extra.values()], strict=True)))
+    )
 
 
 def write_cloud(cloud: Cloud, path: str | Path) -> None:
@@ -83,16 +90,31 @@ def _plan(reader: Reader, destination: Path, codes: Span, field: str | None, ext
     existing = reader.find(field) if field else reader.label_field
     label = existing or field or "classification"
     added = {} if existing else {label: codes.narrowest("u1", "u2", "i4") or np.dtype(np.float64)}
-    output = Output(reader, destination, label, codes, added | dict.fromkeys(extra, np.dtype(np.float32)), {})
+    # A list of labels carries no field of the source, so it has none to replace.
+    is_list = destination.suffix.lower() == ".labels"
+    places = [(name, True) if is_list else _place(reader, name, label) for name in extra]
+    new = [name for name, is_new in places if is_new]
+    scores = [name for name, _ in places]
+    output = Output(reader, destination, label, codes, added | dict.fromkeys(new, np.dtype(np.float32)), {}, scores)
     if existing and (existing in (*AXES, *COLORS) or reader.dtypes[existing].kind not in "biuf"):
         raise output.refuse(f"the labels would overwrite {existing}", "Name a new field with --field")
-    names = [*added, *extra]
+    names = [*added, *new]
     for index, name in enumerate(names):
         if not plain_name(name) or not name.isprintable():
             raise output.refuse(f"{name!r} is no name for a field", "Use letters or digits")
-        if reader.find(name) or plain_name(name) in map(plain_name, names[:index]):
-            raise output.refuse(f"there is already a field named {name}", "Choose another name, or leave it out")
+        if (reader.find(name) and not is_list) or plain_name(name) in map(plain_name, [*names[:index], existing or ""]):
+            raise output.refuse(f"there is already a field named {name}", "Name a new field with --field")
     return output
+
+
+def _place(reader: Reader, name: str, label: str) -> tuple[str, bool]:
+    """The column for extra values that go with the labels in `label`, and whether it is a new one."""
+    qualified = f"{label}_{name}"
+    found = reader.find(qualified) or reader.find(name)
+    if found is None:
+        return name, True
+    is_outdated = label in reader.dtypes and found in reader.fields and found != label and reader.holds_scores(found)
+    return (found, False) if is_outdated else (qualified, True)
 
 
 def _writer(output: Output) -> Writer:
