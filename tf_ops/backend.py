@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -36,4 +37,12 @@ def implementation(stock: Callable[..., Any]) -> Callable[..., Any]:
 @functools.cache
 def _library() -> Any:
     path = library_path()
-    return None if path is None else tf.load_op_library(str(path))
+    try:
+        return None if path is None else tf.load_op_library(str(path))
+    except tf.errors.NotFoundError as error:
+        logging.getLogger(__name__).warning(
+            "The C++ ops could not be loaded (%s), so slower stock TensorFlow ops will run. "
+            "Name another folder in TF_SEG_CACHE.",
+            error.message,
+        )
+        return None

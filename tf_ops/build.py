@@ -5,7 +5,9 @@ import hashlib
 import logging
 import os
 import platform
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +19,7 @@ import platformdirs
 import tensorflow as tf
 
 SOURCES = Path(__file__).parent / "cc"
+CPU_INFO = Path("/proc/cpuinfo")
 X86_FLAGS = {
     "native": ["-march=native"],
     "avx512": ["-march=skylake-avx512", "-maes"],
@@ -35,36 +38,54 @@ def library_path() -> Path | None:
     except (OSError, subprocess.CalledProcessError) as error:
         logging.getLogger(__name__).warning(
             "The C++ ops could not be built (%s), so slower stock TensorFlow ops will run. "
-            "Install g++ or clang++, or name a compiler in CXX.",
+            "They need g++, clang++ or a compiler named in CXX, and room in %s or a folder named in TF_SEG_CACHE.",
             _cause(error),
+            _cache_root(),
         )
         return None
 
 
 def _cause(error: Exception) -> str:
     lines = (getattr(error, "stderr", None) or str(error)).splitlines()
-    return next((line for line in lines if "error" in line), lines[0])
+    return next((line for line in lines if re.search("error|No space|quota", line)), lines[0])
+
+
+def _cache_root() -> Path:
+    return Path(os.environ.get("TF_SEG_CACHE") or platformdirs.user_cache_dir("tf-seg")).absolute()
 
 
 def _cached_library() -> Path:
-    folder = Path(os.environ.get("TF_SEG_CACHE") or platformdirs.user_cache_dir("tf-seg")).absolute() / "ops"
-    library = folder / f"tf_ops-{tf.__version__}-{_fingerprint()}.so"
-    if not library.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(library.with_suffix(".lock")):
-            if not library.exists():
-                print("Compiling the point-cloud ops for this machine (first use only)...", file=sys.stderr)
-                _build(library)
-    return library
+    folder = _cache_root() / "ops" / f"{tf.__version__}-{_fingerprint()}"
+    if library := _whole_library(folder):
+        return library
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{folder}.lock"):
+        return _whole_library(folder) or _build(folder)
+
+
+def _whole_library(folder: Path) -> Path | None:
+    """A library is named for its contents, since loading one that is cut short kills the process."""
+    return next((path for path in folder.glob("*.so") if path.name == _library_name(path)), None)
+
+
+def _library_name(path: Path) -> str:
+    return f"tf_ops-{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}.so"
 
 
 def _fingerprint() -> str:
-    """Hashes the sources, this recipe, and the predefined macros, which name the compiler and the CPU's features."""
-    macros = _run_compiler(*_cpu_flags(), "-dM", "-E", "-x", "c++", os.devnull)
-    digest = hashlib.sha256(repr([sorted(macros.splitlines()), tf.version.COMPILER_VERSION]).encode())
+    """Hashes the sources, this recipe and the machine that is to run them. It needs no compiler."""
+    machine = [platform.machine(), platform.libc_ver(), tf.version.COMPILER_VERSION, _cpu_flags()]
+    if _cpu_flags() == X86_FLAGS["native"]:
+        machine.append(_cpu_features())
+    digest = hashlib.sha256(repr(machine).encode())
     for path in [Path(__file__), *sorted(SOURCES.iterdir())]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _cpu_features() -> list[str]:
+    with CPU_INFO.open() as lines:
+        return sorted(next((line for line in lines if line.startswith("flags")), "").split())
 
 
 def _cpu_flags() -> list[str]:
@@ -75,15 +96,19 @@ def _cpu_flags() -> list[str]:
     return X86_FLAGS[name] if platform.machine() == "x86_64" else []
 
 
-def _build(library: Path) -> None:
+def _build(folder: Path) -> Path:
+    _run_compiler("--version")  # Without a compiler, nothing is announced or removed.
+    print("Compiling the point-cloud ops for this machine (first use only)...", file=sys.stderr)
+    shutil.rmtree(folder, ignore_errors=True)  # It may hold a damaged library, or the scratch of a killed build.
+    folder.mkdir(exist_ok=True)
     # ops.cc takes as long as the rest together, so it starts first. It is linked last, so that the linker keeps the
     # optimised copy of any template that it shares with the others.
     sources = sorted(SOURCES.glob("*.cc"), key=lambda source: source.name != "ops.cc")
-    with tempfile.TemporaryDirectory(dir=library.parent) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(lambda source: _compile(source, Path(scratch)), sources))
-        linked = Path(scratch) / library.name
+        linked = Path(scratch) / "linked"
         _run_compiler("-shared", *reversed(objects), "-o", linked, *tf.sysconfig.get_link_flags())
-        linked.replace(library)
+        return linked.replace(folder / _library_name(linked))
 
 
 def _compile(source: Path, folder: Path) -> Path:

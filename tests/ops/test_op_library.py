@@ -84,6 +84,44 @@ def test_a_failed_build_names_its_error_and_leaves_no_library(empty_cache, sourc
     assert not list(empty_cache.rglob("*.so"))
 
 
+def test_a_built_library_is_used_where_there_is_no_compiler_now(empty_cache, sources, monkeypatch):
+    built = build._cached_library()
+    monkeypatch.setenv("PATH", "")
+    assert build._cached_library() == built
+    monkeypatch.setenv("CXX", "absent++")
+    assert tf_ops.library_path() == built
+
+
+def test_a_damaged_library_is_built_again_or_done_without(empty_cache, sources, monkeypatch):
+    library = build._cached_library()
+    whole = library.read_bytes()
+    library.write_bytes(whole[:5000])
+    (library.parent / "scratch of a killed build").mkdir()
+    with monkeypatch.context() as patch:
+        patch.setenv("CXX", "absent++")
+        assert tf_ops.knn(POINTS, POINTS, 2).numpy().tolist() == NEIGHBORS
+    assert build._cached_library().read_bytes() == whole
+    assert list(library.parent.iterdir()) == [library]
+
+
+def test_a_library_that_does_not_load_is_done_without(empty_cache, sources, caplog):
+    (sources / "answer.cc").write_text("extern int absent; int* answer = &absent;")
+    assert tf_ops.knn(POINTS, POINTS, 2).numpy().tolist() == NEIGHBORS
+    assert "could not be loaded" in caplog.text
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other CPUs have one instruction set")
+@pytest.mark.parametrize(("simd", "libraries"), [("native", 2), ("baseline", 1)])
+def test_only_a_native_library_is_tied_to_its_cpu(sources, tmp_path, monkeypatch, simd, libraries):
+    monkeypatch.setenv("TF_SEG_SIMD", simd)
+    monkeypatch.setattr(build, "CPU_INFO", tmp_path / "cpuinfo")
+    names = set()
+    for speed, features in [(1, "sse2 avx2"), (2, "sse2 avx2"), (2, "sse2")]:
+        build.CPU_INFO.write_text(f"cpu MHz\t: {speed}\nflags\t: {features}\n")
+        names.add(build._fingerprint())
+    assert len(names) == libraries
+
+
 def test_racing_first_uses_compile_once(empty_cache, sources, capsys):
     with ThreadPoolExecutor(3) as pool:
         paths = set(pool.map(lambda _: build._cached_library(), range(3)))
