@@ -5,6 +5,7 @@ import hashlib
 import os
 import platform
 import shlex
+import shutil
 from pathlib import Path
 
 DEFAULTS = {
@@ -16,6 +17,8 @@ DEFAULTS = {
     "XLA_FLAGS": "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 PROGRAMS_KEPT = 64
+_ROOM_FOR_PROGRAMS = 256 << 20
+_EXECUTABLE_FIELD = 3  # of TensorFlow's XlaSerializedCacheEntry
 
 
 def set_defaults() -> None:
@@ -40,8 +43,36 @@ def keep_compiled_programs() -> None:
     folder = root / hashlib.sha256(repr(machine).encode()).hexdigest()[:16]
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "used").touch()
-        for program in sorted(root.glob("*/*.pb"), key=lambda path: path.stat().st_atime)[:-PROGRAMS_KEPT]:
+        _remove_damaged_programs(folder)
+        # XLA writes a `.tmp` first, which a killed process leaves behind.
+        programs = [*root.glob("*/*.pb"), *root.glob("*/*.tmp")]
+        for program in sorted(programs, key=lambda path: path.stat().st_atime)[:-PROGRAMS_KEPT]:
             program.unlink()
-        flags = f"--tf_xla_persistent_cache_directory={shlex.quote(str(folder))}"
-        os.environ.setdefault("TF_XLA_FLAGS", f"{flags} --tf_xla_persistent_cache_device_types=CPU")
+        if shutil.disk_usage(folder).free > _ROOM_FOR_PROGRAMS:  # XLA fails where it cannot store a program.
+            flags = f"--tf_xla_persistent_cache_directory={shlex.quote(str(folder))}"
+            os.environ.setdefault("TF_XLA_FLAGS", f"{flags} --tf_xla_persistent_cache_device_types=CPU")
+
+
+def _remove_damaged_programs(folder: Path) -> None:
+    """XLA fails on a damaged program, and does not compile it again. Each is read once, and again if it changes."""
+    record = folder / "checked"
+    record.touch()
+    checked, whole = record.read_bytes(), []
+    for program in folder.glob("*.pb"):
+        stamp = f"{program.name} {program.stat().st_size} {program.stat().st_ctime_ns}\n".encode()
+        if stamp in checked or _is_whole(program):
+            whole.append(stamp)
+        else:
+            program.unlink()
+    record.write_bytes(b"".join(whole))
+
+
+def _is_whole(program: Path) -> bool:
+    """Whether it is a protocol buffer that reaches its last field, the machine code."""
+    from google.protobuf import empty_pb2, message, unknown_fields
+
+    try:
+        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(program.read_bytes()))
+    except message.DecodeError:
+        return False
+    return any(field.field_number == _EXECUTABLE_FIELD for field in fields)

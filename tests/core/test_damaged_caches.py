@@ -3,11 +3,14 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from tf_seg import runtime
 from tf_seg.data import cache
 from tf_seg.data.files import file_sources
 from tf_seg.data.profile import profiles
@@ -86,3 +89,33 @@ def test_a_cache_that_cannot_be_made_is_named(tmp_path, root):
     root.write_text("a file in its place")
     with pytest.raises(TfSegError, match=f"{root}.*TF_SEG_DATA_CACHE"):
         cache.prepare(lattice(tmp_path / "a.ply"), SETTINGS)
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {**os.environ, "TF_SEG_CACHE": str(tmp_path / "cache")})
+    os.environ.pop("TF_XLA_FLAGS", None)
+    return tmp_path / "cache" / "xla"
+
+
+def test_a_compiled_program_is_kept_while_it_is_whole(programs):
+    runtime.keep_compiled_programs()
+    script = "import tensorflow as tf; tf.function(lambda x: x * x, jit_compile=True)(tf.ones(3))"
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=True)
+    (program,) = programs.glob("*/*.pb")
+    whole = program.read_bytes()
+    first_field = whole[: 2 + whole[1]]
+    for damaged in (whole[:-1], whole[:100], first_field, b"", bytes(len(whole))):
+        program.write_bytes(whole)
+        runtime.keep_compiled_programs()
+        assert program.exists()
+        program.write_bytes(damaged)
+        runtime.keep_compiled_programs()
+        assert not program.exists()
+
+
+@pytest.mark.parametrize("free", [10**6, 10**12])
+def test_programs_are_not_kept_on_a_full_disk(programs, monkeypatch, free):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    runtime.keep_compiled_programs()
+    assert (str(programs) in os.environ.get("TF_XLA_FLAGS", "")) == (free > 10**6)
