@@ -46,6 +46,9 @@ def test_attan_takes_blocks_of_4096_points_with_nine_features():
         ("model=randla", "The nearest is randlanet"),
         ("features=[color", "not valid"),
         ("epochs", "has no value"),
+        ("seed=2024-13-45", "seed=2024-13-45: .* valid integer"),
+        ("ignore=1:5", "ignore.0=1:5"),
+        ("data_root=2024", "in quotes"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(assignment, message):
@@ -57,6 +60,9 @@ def test_a_bad_setting_is_refused_by_name(assignment, message):
     ("assignment", "key", "value"),
     [
         ("learning_rate=1e-3", "learning_rate", 0.001),
+        ("epochs=010", "epochs", 10),
+        ("epochs=1_000", "epochs", 1000),
+        ("ignore=[020, 019]", "ignore", (20, 19)),
         ("features=", "features", ()),
         ("features=[]", "features", ()),
         ("features=Colour", "features", ("color",)),
@@ -82,6 +88,54 @@ def test_an_ambiguous_or_executable_config_is_refused(tmp_path, text, message):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(TfSegError, match=message):
         read_config(tmp_path / "a.yaml")
+
+
+def nested_aliases(template):
+    levels = [f"&a{n + 1} " + template.format(", ".join([f"*a{n}"] * 9)) for n in range(12)]
+    return f"[&a0 {{a: 1}}, {', '.join(levels)}]"
+
+
+BLOW_UPS = {
+    "aliases": nested_aliases("[{}]"),
+    "merges": nested_aliases("{{<<: [{}]}}"),
+    "aliased text": f"[&a {'x' * 9000}{', *a' * 2000}]",
+    "a loop": "&a [*a]",
+    "deep lists": "[" * 5000 + "]" * 5000,
+    "deep mappings": "{a: " * 200 + "}" * 200,
+    "no date": "2024-13-45",
+    "a tagged date": "!!timestamp 2024-13-45",
+    "a tagged word": "!!bool maybe",
+    "many digits": "9" * 5000,
+    "many hexadecimal digits": "0x" + "f" * 5000,
+    "no character": '"\\UFFFFFFFF"',
+    "two lines": '"a\\nb"',
+    "too long": "x" * 200_000,
+}
+
+
+@pytest.mark.parametrize("name", BLOW_UPS)
+def test_a_value_that_would_blow_up_is_refused_in_one_short_line(tmp_path, name):
+    (tmp_path / "a.yaml").write_text(f"seed: {BLOW_UPS[name]}")
+    for read in (lambda: read_config(tmp_path / "a.yaml"), lambda: parse_assignments([f"seed={BLOW_UPS[name]}"])):
+        with pytest.raises(TfSegError, match=r"\A.*(seed|a\.yaml).{,300}\Z"):
+            resolve({"dataset": "s3dis", **read()})
+
+
+def test_aliases_and_dates_of_an_ordinary_file_are_read(tmp_path):
+    (tmp_path / "a.yaml").write_text("widths: &w [8, 16]\nratios: *w\ndata_root: 2024-05-06")
+    assert read_config(tmp_path / "a.yaml") == {"widths": [8, 16], "ratios": [8, 16], "data_root": "2024-05-06"}
+
+
+YAML_PIECES = [*"[]{},:-?|>'\"\\#%=~0a\n\t ", ": ", "&a ", "*a", "<<: ", "0x", "0b_", "!!int ", "!!map ", "!!set "]
+
+
+@given(st.lists(st.lists(st.sampled_from(YAML_PIECES), max_size=8).map("".join), min_size=10, max_size=10))
+def test_any_text_is_read_or_refused_in_one_line(texts):
+    for text in texts:
+        try:
+            parse_assignments([f"seed={text}"])
+        except TfSegError as refusal:
+            assert len(str(refusal).splitlines()) == 1
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train", "--dataset", "s3dis", "--set", "epoch=1"]])

@@ -1,7 +1,9 @@
 """Settings as users type them: YAML files and KEY=VALUE pairs, checked with one-line errors."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,31 +14,80 @@ from tf_seg.errors import TfSegError
 
 SchemaT = TypeVar("SchemaT", bound=BaseModel)
 
+_MOST_CHARACTERS = 100_000
+_MOST_LEVELS = 16
+_MISREAD_NUMBER = re.compile(r"[-+]?0[\d_]+|.*:.*|.{100,}")
+
 
 class _Loader(yaml.SafeLoader):
-    """YAML requires unique keys, but PyYAML would keep the last in silence."""
+    """Safe YAML of a bounded size, with unique keys, and without YAML 1.1's dates, octals and base 60."""
+
+    def check_printable(self, data: str) -> None:
+        # A file name that is not UTF-8 comes from the command line with surrogates in it.
+        super().check_printable(data.encode(errors="replace").decode())
+
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
+        tag = super().resolve(kind, value, implicit)
+        if tag.endswith("timestamp") or (tag.endswith(("int", "float")) and _MISREAD_NUMBER.fullmatch(value)):
+            return self.DEFAULT_SCALAR_TAG  # The schema reads `010` as ten, and refuses `1:30` by its key.
+        return tag
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        size = 0
+        for part in _expanded(node):
+            if (size := size + 1 + len(part.value)) > _MOST_CHARACTERS:
+                raise yaml.YAMLError("it is too long, with each *alias written out. Keep only the settings")
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{_brief(name)} is given twice", problem_mark=key.start_mark)
+            seen.add(name)
         return super().construct_mapping(node, deep)
+
+
+def _expanded(node: yaml.Node, level: int = 0) -> Iterator[yaml.Node]:
+    """A node and all within it, each as often as aliases repeat it."""
+    if level > _MOST_LEVELS:
+        raise RecursionError
+    yield node
+    if isinstance(node, yaml.CollectionNode):
+        for child in chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:
+            yield from _expanded(child, level + 1)
+
+
+def _brief(value: object) -> str:
+    """The start of a value, on one line."""
+    text = " ".join(str(value).split())
+    return text if len(text) <= 100 else f"{text[:100]}..."
 
 
 def _parse(text: str | bytes, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
+    except yaml.reader.ReaderError as error:
+        problem = f"it has {error.character:#04x} at position {error.position}. Save it as plain text in UTF-8"
+    except yaml.MarkedYAMLError as error:
+        where += f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
+        problem = _brief(error.problem)
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise TfSegError(f"{where}{line} is not valid UTF-8 YAML: {problem}.") from None
+        problem = str(error)
+    except RecursionError:
+        problem = "its values are nested too deeply. Write lines of `key: value`"
+    except (ValueError, LookupError, AttributeError, TypeError, OverflowError):  # PyYAML lets these through.
+        problem = "a value does not fit its !!tag, its 0x or its backslash. Put it in single quotes"
+    raise TfSegError(f"{where} is not valid as settings in YAML: {problem}.")
 
 
 def read_config(path: Path) -> dict[str, Any]:
     """The keys and values of a YAML file."""
-    values = _parse(path.read_bytes(), str(path)) or {}
+    with path.open("rb") as file:
+        text = file.read(_MOST_CHARACTERS + 1)
+    if len(text) > _MOST_CHARACTERS:
+        raise TfSegError(f"{path} is too long for settings. Name a file of `key: value` lines, such as `epochs: 40`.")
+    values = _parse(text, str(path)) or {}
     if not isinstance(values, dict):
         raise TfSegError(f"{path} must hold lines of `key: value`, such as `epochs: 40`.")
     return {str(key): value for key, value in values.items()}
@@ -48,8 +99,8 @@ def parse_assignments(pairs: Iterable[str]) -> dict[str, Any]:
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not equals:
-            raise TfSegError(f"--set {pair} has no value. Write it as KEY=VALUE, such as epochs=40.")
-        values[key.strip()] = _parse(value, f"--set {pair}")
+            raise TfSegError(f"--set {_brief(pair)} has no value. Write it as KEY=VALUE, such as epochs=40.")
+        values[key.strip()] = _parse(value, f"--set {_brief(pair)}")
     return values
 
 
@@ -57,7 +108,7 @@ def require_known(name: str, known: Collection[str], kind: str) -> None:
     """Refuses a name that is not known, with the nearest one that is."""
     if name not in known:
         nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
-        raise TfSegError(f"{name} is not {kind}." + (f" The nearest is {nearest[0]}." if nearest else ""))
+        raise TfSegError(f"{_brief(name)} is not {kind}." + (f" The nearest is {nearest[0]}." if nearest else ""))
 
 
 def validate(schema: type[SchemaT], values: Mapping[str, Any]) -> SchemaT:
@@ -66,7 +117,7 @@ def validate(schema: type[SchemaT], values: Mapping[str, Any]) -> SchemaT:
         return schema.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        found = "" if first["type"] == "missing" else f"={first['input']}"
+        key = _brief(".".join(map(str, first["loc"])))
+        found = "" if first["type"] == "missing" else f"={_brief(first['input'])}"
         message = first["msg"].removeprefix("Value error, ")
         raise TfSegError(f"{key}{found}: {message}." if key else f"{message}.") from None
