@@ -1,3 +1,5 @@
+import os
+import shlex
 import subprocess
 import sys
 
@@ -8,7 +10,10 @@ from town import ORIGIN, SIDE, make_tile, write_las, write_survey
 from tf_seg.data import open_dataset
 from tf_seg.data.files import file_sources
 from tf_seg.errors import TfSegError
+from tf_seg.evaluation.inputs import given_sources
 from tf_seg.io import Cloud, Reader, ReadOptions, write_cloud
+from tf_seg.settings import Run
+from tf_seg.settings.parsing import parse_assignments, read_config
 from tf_seg.training.configure import resolve
 
 
@@ -164,6 +169,42 @@ def test_files_that_cannot_train_are_refused(tmp_path, labels, spread, message):
     write_cloud(Cloud(make_tile()[0] * spread, labels=labels), tmp_path / "a.npy")
     with pytest.raises(TfSegError, match=message):
         settings_for(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "codes"), [("a.laz", [0, 6]), ("a.ply", [-1, 3])])
+def test_one_class_among_unlabelled_points_is_refused_with_a_way_out_that_works(tmp_path, name, codes):
+    xyz, town = make_tile()
+    path, labels = tmp_path / name, np.where(town == 6, codes[1], codes[0])
+    write_las(path, xyz, labels) if name == "a.laz" else write_cloud(Cloud(xyz, labels=labels), path)
+    with pytest.raises(TfSegError, match="fewer than two classes") as refusal:
+        settings_for(path)
+    advice = shlex.split(str(refusal.value).partition("--set")[2].removesuffix("."))
+    settings = settings_for(path, **parse_assignments(advice))
+    assert (settings.class_table.codes.tolist(), settings.ignore) == (codes, ())
+
+
+def test_classes_that_the_user_left_out_are_blamed_on_ignore_and_drop(tmp_path):
+    with pytest.raises(TfSegError, match="fewer codes in ignore"):
+        settings_for(write_las(tmp_path / "a.las", *make_tile()), ignore=[3, 4, 5], drop=6)
+
+
+@pytest.mark.parametrize(
+    ("epsg", "given", "metres"), [(2154, None, 1), (2222, None, 0.3048), (None, None, 1), (2154, "in", 0.0254)]
+)
+def test_a_scored_files_unit_is_the_option_or_its_own_and_never_the_trainings(tmp_path, caplog, epsg, given, metres):
+    xyz, codes = make_tile()
+    settings = settings_for(write_las(tmp_path / "train.las", xyz * [1, 0.1, 1], codes, epsg=None), units="us-ft")
+    path = write_las(tmp_path / "test.las", xyz, codes, epsg=epsg)
+    cloud = read(given_sources(path, settings, ReadOptions(units=given)))
+    np.testing.assert_allclose(cloud.metres, xyz * metres, rtol=1e-12)
+    assert ("needed --units us-ft" in caplog.text) == (not given)
+
+
+def test_a_latin_1_file_name_is_trained_on_and_found_again_by_the_run(tmp_path):
+    path = write_las(tmp_path / os.fsdecode(b"for\xeat 100%25.las"), *make_tile())
+    Run(tmp_path / "run", resolve(parse_assignments([f"train={path}"]))).save()
+    for settings in (Run.open(tmp_path / "run").settings, resolve(read_config(tmp_path / "run/settings.yaml"))):
+        assert open_dataset(settings).splits().train[0].files == [path]
 
 
 def test_a_pattern_without_a_match_says_where_it_looked(cli, tmp_path):

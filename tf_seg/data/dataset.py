@@ -1,14 +1,17 @@
 """The contract between the core and a dataset."""
 
+import os
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import PlainSerializer, PlainValidator
 
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud
@@ -18,7 +21,24 @@ from tf_seg.settings import Settings
 from tf_seg.settings.parsing import require_known, validate
 from tf_seg.settings.schema import Schema
 
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+_URI = "file://"
+
+
+def _read_path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("a path is needed; put a name that looks like a number in quotes")
+    name = os.fsdecode(value)
+    if name.startswith(_URI):
+        name = os.fsdecode(unquote_to_bytes(name.removeprefix(_URI)))
+    return Path(os.path.expanduser(name)).resolve()  # noqa: PTH111 (pathlib's fails on a name such as ~old)
+
+
+def _write_path(path: Path) -> str:
+    """JSON cannot hold a name that is not UTF-8, so that is written as a URI."""
+    return path.as_uri() if re.search("[\ud800-\udfff]", str(path)) else str(path)
+
+
+AbsolutePath = Annotated[Path, PlainValidator(_read_path), PlainSerializer(_write_path, when_used="json")]
 """A path that still means the same when the run is resumed or evaluated from another folder."""
 
 

@@ -1,6 +1,7 @@
 """A user's own labelled files as a dataset, with settings derived from what they hold."""
 
-from collections import Counter
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,7 +21,9 @@ from tf_seg.io import Cloud, Reader, ReadOptions, asprs, describe_units, find_cl
 from tf_seg.io.arrays import KittiReader
 from tf_seg.io.columns import split_names
 from tf_seg.progress import console
-from tf_seg.settings.schema import Listed
+from tf_seg.settings.schema import Listed, Settings
+
+logger = logging.getLogger(__name__)
 
 SCHEDULE = {"epochs": 40, "steps_per_epoch": 50, "batch_size": 4}
 _ROUND_SIZES = np.outer(10.0 ** np.arange(-6, 4), [1, 1.5, 2, 3, 4, 5, 6, 8]).ravel()
@@ -140,9 +143,30 @@ class Files(Dataset):
             console.print(f"  {key:17}{value}")
 
 
-def file_sources(paths: str | Path | Iterable[str | Path], options: ReadOptions) -> list[Source]:
-    """The labelled clouds that files, folders and patterns name. Their headers are checked at once."""
-    return [*map(_source, _labelled_readers(paths, options))]
+def file_sources(
+    paths: str | Path | Iterable[str | Path], options: ReadOptions, trained: Settings | None = None
+) -> list[Source]:
+    """The labelled clouds that files, folders and patterns name. Their headers are checked at once.
+
+    Where they are meant for a run with the settings `trained`, their units are announced.
+    """
+    readers = _labelled_readers(paths, options)
+    if trained:
+        announce_units(readers, trained)
+    return [*map(_source, readers)]
+
+
+def announce_units(readers: Sequence[Reader], trained: Settings) -> None:
+    """Says what is assumed of the files' units. A run's own `--units` were for its files, so they are only recalled."""
+    paths = defaultdict(list)
+    for reader in readers:
+        if reader.units_note:
+            paths[reader.units_note].append(reader.path)
+    for note, (first, *others) in paths.items():
+        console.print(f"{first}{f' and {len(others):,} more' if others else ''}: {note}.")
+    units = trained.dataset_options.get("units")
+    if units and not all(reader.options.units for reader in readers):
+        logger.warning(f"The training files needed --units {units}. Give it here too if these are like them.")
 
 
 def count_of(count: int, noun: str) -> str:
@@ -188,9 +212,15 @@ def _classes(counts: Counter[int], is_standard: bool, chosen: Mapping[str, Any])
     names = asprs.NAMES if is_standard else {}
     classes = {names.get(code, f"class {code}"): [code] for code in free if code not in ignore}
     if len(classes) < 2 and not chosen.get("classes"):
+        if len(free) > 1:
+            listed = ", ".join(f"{names.get(code, f'class {code}')}: {code}" for code in free)
+            way_out = f'Those in {ignore} mean no label. To learn them too, add --set "classes={{{listed}}}".'
+        elif counts.keys() & {*chosen.get("ignore", ()), *chosen.get("drop", ())}:
+            way_out = "Name fewer codes in ignore and drop."
+        else:
+            way_out = "Train on classified files, or name the field of classes with --label-field."
         raise TfSegError(
-            f"The training files have the label codes {sorted(counts)}, which make fewer than two classes."
-            " Train on classified files, or name the field of classes with --label-field."
+            f"The training files have the label codes {sorted(counts)}, which make fewer than two classes. {way_out}"
         )
     return {"classes": classes, "ignore": ignore}
 

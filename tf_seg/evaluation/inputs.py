@@ -1,7 +1,7 @@
 """What a user hands over to be scored, as sources."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ Clouds = str | Path | Cloud | Source | Sequence[str | Path | Cloud | Source]
 
 
 def given_sources(given: Clouds, settings: Settings, options: ReadOptions | None = None) -> list[Source]:
-    """Files are read with `options`, and where those say nothing, as the run's training files were."""
+    """Files are read with `options`. The columns and the label field default to the training's, but never the units."""
     items = [given] if isinstance(given, str | Path | Cloud | Source) else given
     sources = [
         Source(f"cloud {number}", (), partial(list, [item])) if isinstance(item, Cloud) else item
@@ -22,8 +22,8 @@ def given_sources(given: Clouds, settings: Settings, options: ReadOptions | None
         if isinstance(item, Cloud | Source)
     ]
     if paths := [item for item in items if not isinstance(item, Cloud | Source)]:
-        chosen = asdict(options or ReadOptions())
-        merged = {key: value or settings.dataset_options.get(key) for key, value in chosen.items()}
-        merged["columns"] = merged["columns"] and tuple(merged["columns"])
-        sources += file_sources(paths, ReadOptions(**merged))
+        options, trained = options or ReadOptions(), settings.dataset_options
+        columns = options.columns or tuple(trained.get("columns") or ()) or None
+        label_field = options.label_field or trained.get("label_field")
+        sources += file_sources(paths, replace(options, columns=columns, label_field=label_field), settings)
     return sources
