@@ -2,13 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich import progress
 from rich.console import Console
 from rich.text import Text
 
-# Names of files and classes are printed as they are, never read as markup.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+from tf_seg.errors import printable
+
+
+class PlainConsole(Console):
+    """Shows each string and each cell of a table as one line of text, whatever a file or a class is called."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
+console = PlainConsole(soft_wrap=True)
 
 
 class _Speed(progress.ProgressColumn):
@@ -32,5 +45,5 @@ def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Callabl
         disable=not console.is_terminal,
     )
     with bar:
-        task = bar.add_task(title, total=total, unit=unit, note="")
-        yield lambda amount=1, note="": bar.update(task, advance=amount, note=note)
+        task = bar.add_task(printable(title), total=total, unit=unit, note="")
+        yield lambda amount=1, note="": bar.update(task, advance=amount, note=printable(note))

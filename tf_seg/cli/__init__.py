@@ -1,8 +1,11 @@
 """The `tf-seg` command. Each module is one command, and imports what it needs only when it runs."""
 
 import atexit
+import errno
 import gc
+import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,7 +23,7 @@ from tf_seg.cli.predict import predict
 from tf_seg.cli.train import train
 from tf_seg.cli.tune import tune
 from tf_seg.cli.view import view
-from tf_seg.errors import TfSegError
+from tf_seg.errors import TfSegError, printable
 
 app = typer.Typer(
     help="Semantic segmentation of 3D point clouds.",
@@ -57,20 +60,27 @@ class _Warnings(logging.Handler):
     """Prints to the standard error of the moment, which a progress bar redirects."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"{record.levelname.lower()}: {record.getMessage()}", file=sys.stderr)
+        print(f"{record.levelname.lower()}: {printable(record.getMessage())}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A refusal is one line, with exit status 1."""
     for package in ("tf_seg", "tf_seg_datasets", "tf_ops"):
         logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that partial files are removed
     try:
         app(_repeat_list_options(sys.argv[1:] if arguments is None else arguments), prog_name="tf-seg")
     except TfSegError as error:
         sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}.")
+    except Exception as error:
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        if os.strerror(errno.ENOSPC) in message:  # TensorFlow tells of a full disk in exceptions of its own.
+            message = f"the disk is full ({message.strip()}). Free some space"
+        elif not isinstance(error, OSError):
+            raise
+        sys.exit(f"error: {printable(message)}.")
 
 
 def _repeat_list_options(arguments: Sequence[str]) -> list[str]:

@@ -18,13 +18,12 @@ def compare(
     require_free(json_file, ".json", overwrite)
     require_free(markdown, ".md", overwrite)
     from rich import box
-    from rich.console import Console
     from rich.table import Column, Table
 
     from tf_seg.atomic import write_text
     from tf_seg.evaluation import comparison
     from tf_seg.evaluation.results import write_json
-    from tf_seg.progress import console
+    from tf_seg.progress import PlainConsole, console
 
     rows = comparison.compare(runs)
     (names, settings, *numbers), *body = comparison.cells(rows)
@@ -34,7 +33,7 @@ def compare(
     for cells in body:
         table.add_row(*cells)
     # On a narrow terminal, lines that wrap are better than figures that are cut.
-    Console(width=max(console.width, 140), markup=False, highlight=False, emoji=False).print(table)
+    PlainConsole(width=max(console.width, 140)).print(table)
     if json_file:
         write_json(json_file, rows)
     if markdown:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from tf_seg.cli import options
-from tf_seg.errors import TfSegError
+from tf_seg.errors import TfSegError, printable
 
 if TYPE_CHECKING:
     from tf_seg.io import ReadOptions
@@ -45,7 +45,7 @@ def evaluate(
         from tf_seg.evaluation.submission import submit
 
         count = submit(run, submission, data_root, weights, votes, voting)
-        print(f"Wrote the labels of {count:,} clouds in {submission}. Zip its contents for the server.")
+        print(f"Wrote the labels of {count:,} clouds in {printable(submission)}. Zip its contents for the server.")
         return
     require_free(json_file, ".json", overwrite or _holds_scores(json_file))
     require_free(report, ".html", overwrite)
@@ -63,7 +63,7 @@ def evaluate(
     if report:
         write_report(report, result, opened, evaluation.samples)
     if saved := [path for path in (*sorted(folder.glob("[!.]*") if folder else ()), json_file, report) if path]:
-        print("Saved " + ", ".join(map(str, saved)))
+        print("Saved " + ", ".join(map(printable, saved)))
     else:
         print("To save these results, add --json FILE or --report FILE.")
 

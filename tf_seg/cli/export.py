@@ -18,6 +18,7 @@ def export(
 ) -> None:
     """Write a SavedModel that labels raw points with TensorFlow alone."""
     from tf_seg.inference.export_folder import LIBRARY, require_free
+    from tf_seg.progress import console
     from tf_seg.settings import Run
 
     settings = Run.open(run).settings
@@ -25,7 +26,7 @@ def export(
     from tf_seg.inference import export as exporting
 
     agreement = exporting.export(run, out, weights, votes, custom_ops, overwrite)
-    print(f"Exported to {out}. It agrees with predict on {agreement:.2%} of a probe cloud.")
-    print(f"serving_default takes {', '.join(['xyz', *exporting.input_columns(settings)])}.")
+    console.print(f"Exported to {out}. It agrees with predict on {agreement:.2%} of a probe cloud.")
+    console.print(f"serving_default takes {', '.join(['xyz', *exporting.input_columns(settings)])}.")
     if custom_ops:
-        print(f"Call tf.load_op_library on {out.absolute() / LIBRARY} before loading it.")
+        console.print(f"Call tf.load_op_library on {out.absolute() / LIBRARY} before loading it.")

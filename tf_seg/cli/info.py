@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit
 
 from tf_seg.cli import options
-from tf_seg.errors import TfSegError
+from tf_seg.errors import TfSegError, printable
 
 if TYPE_CHECKING:
     from tf_seg.io import Reader, Summary
@@ -36,10 +36,10 @@ def info(
             logger.error(str(error))
             failed = True
             continue
-        print(path)
+        print(printable(path))
         for key, lines in _describe(reader, summary).items():
             for index, line in enumerate(lines):
-                print(f"  {'' if index else key:10}{line}")
+                print(f"  {'' if index else key:10}{printable(line)}")
     if failed:
         raise Exit(1)
 

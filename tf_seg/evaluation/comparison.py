@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tf_seg.errors import printable
 from tf_seg.evaluation.protocol import evaluate
 from tf_seg.evaluation.results import Result, keep, kept_results
 from tf_seg.evaluation.scores import score_title
@@ -46,7 +47,7 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
         time = f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}" if row["training_seconds"] else "n/a"
         names, seeds = ", ".join(row["runs"]), str(len(set(row["seeds"])))
         table.append([names, " ".join([row["model"], *changes]), seeds, *scores, f"{row['parameters']:,}", time])
-    return table
+    return [[printable(cell) for cell in row] for row in table]
 
 
 def markdown(rows: Sequence[Row]) -> str:
