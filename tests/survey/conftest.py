@@ -84,3 +84,15 @@ def cli(capsys, monkeypatch):
 @pytest.fixture
 def predict(cli, town_run):
     return lambda *arguments: cli("predict", town_run.path, *arguments)
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    write_survey(tmp_path / "tiles", 3, 1)
+    return tmp_path / "tiles"
+
+
+@pytest.fixture
+def label(town_run):
+    """Confidence is written too, since it shows any difference in what the network saw."""
+    return lambda files, out, **options: tf_seg.predict_files(town_run.path, files, out, confidence=True, **options)

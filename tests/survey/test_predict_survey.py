@@ -6,35 +6,19 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from town import contents, make_tile, write_las, write_survey
+from town import contents, make_tile, names, write_las, write_survey
 
 import tf_seg
 from tf_seg.errors import TfSegError
 from tf_seg.inference import borders
 from tf_seg.inference.labelling import Labelling
-from tf_seg.inference.survey import _exclusive
+from tf_seg.inference.output_folder import exclusive
 from tf_seg.io import Cloud, Reader, write_cloud
-
-
-@pytest.fixture
-def tiles(tmp_path):
-    write_survey(tmp_path / "tiles", 3, 1)
-    return tmp_path / "tiles"
-
-
-@pytest.fixture
-def label(town_run):
-    """Confidence is written too, since it shows any difference in what the network saw."""
-    return lambda files, out, **options: tf_seg.predict_files(town_run.path, files, out, confidence=True, **options)
 
 
 def outcomes(folder):
     tiles = json.loads((folder / "manifest.json").read_bytes())["tiles"]
     return {name: tile["outcome"] for name, tile in tiles.items()}
-
-
-def names(paths):
-    return sorted(path.name for path in paths)
 
 
 def test_each_tile_borrows_exactly_its_margin_and_is_decoded_twice(label, town_run, tmp_path, monkeypatch, loads):
@@ -116,10 +100,6 @@ def test_a_tile_is_labelled_again_when_it_or_its_neighbour_changes(label, tiles,
     assert names(label(tiles, out).written) == ["0_0.laz", "1_0.laz"]
     (out / "2_0.laz").unlink()
     assert names(label(tiles, out).written) == ["2_0.laz"]
-    (out / "0_0.laz").write_bytes(b"corrected by hand")
-    write_las(tiles / "0_0.laz", *make_tile(size=1400))
-    with pytest.raises(TfSegError, match=r"0_0\.laz exists"):
-        label(tiles, out)
 
 
 def test_results_of_two_models_or_options_are_never_mixed(predict, cli, altered_run, tiles, tmp_path):
@@ -187,14 +167,14 @@ def test_an_out_that_would_lose_something_is_refused(predict, town_run, tiles, t
     ):
         outcome = predict(tiles, "--out", out)
         assert outcome.status == 1 and message in outcome.err
-    with _exclusive(tmp_path / "busy", []):
+    with exclusive(tmp_path / "busy", []):
         assert "Another tf-seg is writing" in predict(tiles, "--out", tmp_path / "busy").err
     assert not loads and names((tmp_path / "taken").iterdir()) == ["2_0.laz"]
 
 
 def test_a_survey_labelled_in_place_equals_one_labelled_elsewhere(label, tiles, tmp_path):
-    label(tiles, tmp_path / "out")
-    label(tiles, tiles, overwrite=True)
+    label(tiles, tmp_path / "out", relabel_all=True)
+    label(tiles, tiles, overwrite=True, relabel_all=True)
     assert contents(tiles) == contents(tmp_path / "out")
 
 

@@ -44,6 +44,10 @@ def classes_of(path):
     return np.array(laspy.read(path).classification)
 
 
+def names(paths):
+    return sorted(path.name for path in paths)
+
+
 def contents(folder):
     """The bytes of every file but the manifest."""
     paths = [path for path in folder.rglob("*") if path.is_file() and path.name != "manifest.json"]

@@ -1,7 +1,6 @@
 """`tf-seg predict`."""
 
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -19,7 +18,7 @@ _MOST_ROWS = 40
 def predict(
     run: options.RunFolder,
     files: Annotated[list[str], Argument(metavar="FILES...", help="Files, folders or patterns.")],
-    out: Annotated[Path, Option(help="A folder, or a file if there is one input.")],
+    out: Annotated[str, Option(metavar="PATH", help="A folder, or a file if there is one input.")],
     format: Annotated[str | None, Option(help="What to write into a folder, such as laz, ply or labels.")] = None,
     field: Annotated[str | None, Option(help="Write to this field, and leave the existing classes alone.")] = None,
     confidence: Annotated[bool, Option("--confidence", help="Add the highest class probability.")] = False,
@@ -35,7 +34,7 @@ def predict(
     label_field: options.LabelField = None,
     units: options.Units = None,
     columns: options.Columns = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is at --out.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is at --out, but for edited results.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
 ) -> None:
     """Label files with a run. A folder of tiles is one survey, and running again finishes what is missing."""
@@ -66,10 +65,12 @@ def predict(
     )
     if report.skipped:
         console.print(f"Skipped {count_of(len(report.skipped), 'finished file')}.")
+    if report.edited:
+        console.print(f"Kept {count_of(len(report.edited), 'edited file')}.")
     if report.changes:
         print_changes(report.changes, Run.open(run).settings.class_table)
     if report.failed:
-        total = len(report.failed) + len(report.written) + len(report.skipped)
+        total = len(report.failed) + len(report.written) + len(report.skipped) + len(report.edited)
         raise TfSegError(f"{len(report.failed)} of {total} files failed. Mend them, and run the same command again.")
 
 

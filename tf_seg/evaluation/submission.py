@@ -1,6 +1,5 @@
 """A benchmark's test clouds, labelled and written as its server wants them."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,10 @@ from tf_seg.atomic import replacing
 from tf_seg.data import open_dataset
 from tf_seg.data.spool import Spool
 from tf_seg.errors import TfSegError
+from tf_seg.inference.destinations import require_folder_name
+from tf_seg.inference.disk_column import WINDOW, DiskColumn
 from tf_seg.progress import progress_bar
+from tf_seg.scratch import scratch_folder
 from tf_seg.settings import Run
 from tf_seg.settings.run import Weights
 
@@ -30,6 +32,7 @@ def submit(
     opened = Run.open(run)
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise TfSegError(f"{folder} exists and is not an empty folder. Choose another --submission.")
+    require_folder_name(folder, "a submission is a folder")
     dataset = open_dataset(opened.settings, data_root)
     sources = dataset.submission_sources()
     from tf_seg.inference.segmenter import Segmenter
@@ -39,12 +42,13 @@ def submit(
     with replacing(folder.resolve()) as partial, progress_bar("Labelling", len(sources), "clouds") as advance:
         partial.mkdir()
         for source in sources:
-            with Spool(source.name, source.read(), opened.settings) as spool, tempfile.TemporaryFile() as scratch:
-                labels = np.memmap(scratch, np.int32, "w+", shape=spool.count + 1)[:-1]  # A map cannot be empty.
-                if spool.size < spool.count:  # A server wants a class even for a point that the network cannot see.
-                    labels[:] = codes[0]
+            with Spool(source.name, source.read(), opened.settings) as spool, scratch_folder() as scratch:
+                labels = DiskColumn(scratch / "labels", np.int32)
+                # A server wants a class even for a point that the network cannot see.
+                for start in range(0, spool.count, WINDOW):
+                    labels.append(np.full(min(WINDOW, spool.count - start), codes[0]))
                 for tile in segmenter.label(spool, votes=votes, voting=voting):
-                    labels[tile.points.rows] = codes[tile.indices]
-                dataset.write_submission(partial, source, labels)
+                    labels.put(tile.points.rows, codes[tile.indices])
+                dataset.write_submission(partial, source, labels.mapped())
             advance()
     return len(sources)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from logging.handlers import BufferingHandler
@@ -11,7 +10,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from tf_seg.errors import TfSegError
-from tf_seg.inference.labelling import Changes, Labelling, Loan, Task, is_in_place
+from tf_seg.inference.destinations import is_in_place
+from tf_seg.inference.labelling import Changes, Labelling, Loan, Task
 from tf_seg.inference.local import Finish
 from tf_seg.inference.options import Method
 from tf_seg.progress import console
@@ -84,7 +84,7 @@ def _label(task: Task, method: Method, *saved_loans: None) -> tuple[Changes, lis
         warnings.setLevel(logging.WARNING)
         package.addHandler(warnings)
         try:
-            with closing(Labelling(task, method)) as file:
+            with Labelling(task, method) as file:
                 file.predict(partial(_load, method))
                 return file.write(), [record.getMessage() for record in warnings.buffer]
         finally:

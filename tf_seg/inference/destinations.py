@@ -1,23 +1,35 @@
 """Where each labelled file goes."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.formats import READERS
 from tf_seg.io.writing import WRITABLE_SUFFIXES
 from tf_seg.settings import Run
 
+# `dtm.tif` and `roofs.3dm` look like files. `classified.v2`, `survey.2024` and `grid_0.5m` do not.
+_FILE_NAME = re.compile(r".+\.(?!v\d)[a-z][a-z\d]{0,7}|.*\D\.\d[a-z]+", re.IGNORECASE | re.DOTALL)
 
-def is_folder(out: Path, sources: Sequence[Path], suffix: str | None) -> bool:
-    """`out` is one file if it ends like a cloud, and otherwise a folder."""
-    if out.is_dir() or out.suffix.lower() not in {*READERS, *WRITABLE_SUFFIXES}:
+
+def require_folder_name(out: Path, finding: str) -> None:
+    """Refuses to make a folder where the user seems to expect a file."""
+    if _FILE_NAME.fullmatch(out.name) and not out.is_dir():
+        raise TfSegError(f"{out} looks like a file, but {finding}. Choose another name, or make that folder first.")
+
+
+def is_folder(name: str | Path, sources: Sequence[Path], suffix: str | None) -> bool:
+    """`name` is one file if it ends like a cloud that is written, and otherwise a folder."""
+    out, has_slash = Path(name).expanduser(), str(name).endswith(("/", os.sep))
+    if has_slash or out.is_dir() or out.suffix.lower() not in WRITABLE_SUFFIXES:
         if out.is_file():
             raise TfSegError(f"{out} is a file of no type that is written. Name a folder, or a file such as out.laz.")
         if Run.exists(out):
             raise TfSegError(f"{out} holds a run. Choose another --out.")
+        if not has_slash:
+            require_folder_name(out, f"the types that are written are {', '.join(WRITABLE_SUFFIXES)}")
         return True
     if len(sources) > 1:
         raise TfSegError(f"{out} names one file, but there are {len(sources)} to label. Give a folder as --out.")
@@ -51,6 +63,21 @@ def destinations(suffixes: Mapping[Path, str], folder: Path) -> dict[Path, Path]
     if clash := _repeated(places):
         raise TfSegError(f"{clash[0]} and another file would both be written as {places[clash[0]]}. Rename one.")
     return {source: folder / place for source, place in places.items()}
+
+
+def is_in_place(source: Path, destination: Path) -> bool:
+    return destination.exists() and source.exists() and destination.samefile(source)
+
+
+def protect_inputs(places: Mapping[Path, Path], overwrite: bool) -> None:
+    """Refuses a destination that is another source or, without `overwrite`, its own."""
+    inputs = {source.resolve() for source in places if source.exists()}
+    for source, destination in places.items():
+        if is_in_place(source, destination):
+            if not overwrite:
+                raise TfSegError(f"{destination} is the input. Choose another --out, or replace it by --overwrite.")
+        elif destination.exists() and destination.resolve() in inputs:
+            raise TfSegError(f"{destination} is an input, and {source} would replace it. Choose another --out.")
 
 
 def _with_suffix(name: Path, suffix: str) -> Path:

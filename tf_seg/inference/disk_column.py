@@ -38,10 +38,10 @@ class DiskColumn:
     def put(self, rows: np.ndarray, values: np.ndarray) -> None:
         """Sets the values of ascending `rows`."""
         cuts = np.searchsorted(rows, np.arange(WINDOW, self.length, WINDOW))
-        with self.path.open("r+b", buffering=0) as file:
+        with self.path.open("r+b") as file:
             for some_rows, some_values in zip(np.split(rows, cuts), np.split(values, cuts), strict=True):
                 if len(some_rows):
                     window = self[some_rows[0] : some_rows[-1] + 1]
                     window[some_rows - some_rows[0]] = some_values
                     file.seek(some_rows[0] * self.dtype.itemsize)
-                    window.tofile(file)
+                    file.write(window.data)

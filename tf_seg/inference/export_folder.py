@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tf_seg.errors import TfSegError
+from tf_seg.inference.destinations import require_folder_name
 
 CLASS_TABLE = "classes.json"
 LIBRARY = "tf_ops.so"
@@ -15,6 +16,7 @@ def require_free(out: Path, overwrite: bool) -> bool:
     names = {path.name for path in out.iterdir()} if out.is_dir() else set()
     if out.is_file() or (names and not _REQUIRED <= names <= _REQUIRED | _OPTIONAL):
         raise TfSegError(f"{out} exists and holds something other than an export. Choose another --out.")
+    require_folder_name(out, "an export is a SavedModel folder")
     if names and not overwrite:
         raise TfSegError(f"{out} already holds an export. Replace it with --overwrite, or choose another --out.")
     return bool(names)

@@ -1,6 +1,5 @@
 """Labelling one file in flat memory, in three stages that can overlap with those of other files."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -8,7 +7,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,9 +16,11 @@ from tf_seg.data.columns import require_features
 from tf_seg.data.spool import Spool
 from tf_seg.errors import TfSegError
 from tf_seg.inference import borders
+from tf_seg.inference.destinations import is_in_place
 from tf_seg.inference.disk_column import DiskColumn
 from tf_seg.inference.options import Method
-from tf_seg.io import Cloud, Reader, check_writable, open_cloud, write_labelled
+from tf_seg.io import Cloud, Reader, asprs, check_writable, open_cloud, write_labelled
+from tf_seg.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from tf_seg.inference.segmenter import Segmenter
@@ -53,10 +54,6 @@ class Task:
     loans: tuple[Loan, ...] = ()
 
 
-def is_in_place(source: Path, destination: Path) -> bool:
-    return destination.exists() and destination.samefile(source)
-
-
 def check_file(reader: Reader, destination: Path, method: Method) -> None:
     """Refuses, from its header, a file that the model cannot take or whose labels could not be written."""
     settings, options = method.run.settings, method.options
@@ -69,14 +66,29 @@ def check_file(reader: Reader, destination: Path, method: Method) -> None:
     check_writable(reader, destination, settings.class_table.codes, options.field, method.extra_names)
 
 
+def holds_classes(reader: Reader, method: Method) -> bool:
+    """Whether the field that is to take the labels has classes that they would replace by default."""
+    name = reader.find(method.options.field) if method.options.field else reader.label_field
+    if name is None:
+        return False
+    known, found = set(method.run.settings.class_table.known), set()
+    for table in reader.tables():
+        codes = set(np.unique(table[name]).tolist())
+        found |= codes & known if name == reader.label_field else codes
+        # 0 and 1 stand for no class, unless the run tells them apart and the file does too.
+        if any(code > asprs.UNCLASSIFIED for code in found) or {0, 1} <= found & known:
+            return True
+    return False
+
+
 class Labelling:
-    """Reads a file when it is made; then `predict` and `write` follow. Closing it removes its temporary files."""
+    """Reads a file when it is made; then `predict` and `write` follow. Leaving it removes its temporary files."""
 
     def __init__(self, task: Task, method: Method, stop: Event | None = None) -> None:
         self.task, self.method, self.classes = task, method, method.run.settings.class_table
         self.reader = open_cloud(task.source, method.options.reading)
         with ExitStack() as stack:
-            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tf-seg-")))
+            self._folder = stack.enter_context(scratch_folder())
             self._old = DiskColumn(self._folder / "old", np.int64)
             self._invalid = DiskColumn(self._folder / "invalid", bool)
             self._span = [int(self.classes.codes.min()), int(self.classes.codes.max()), self.classes.unclassified]
@@ -86,8 +98,11 @@ class Labelling:
             self._extra = {name: DiskColumn(self._folder / name, "f4", len(self._old)) for name in method.extra_names}
             self._resources = stack.pop_all()
 
-    def close(self) -> None:
-        self._resources.close()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._resources.__exit__(*exception)
 
     def predict(self, load: Callable[[], "Segmenter"], advance: Callable[[int], None] = lambda points: None) -> None:
         """Runs the network, which `load` is asked for only if there is a point to label."""

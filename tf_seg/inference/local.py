@@ -1,8 +1,8 @@
 """Labelling files in this process. The next file is read, and the last one written, while the network runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from threading import Event
@@ -34,19 +34,24 @@ def label_here(tasks: Sequence[Task], method: Method, finish: Finish, advance: C
         try:
             if isinstance(file, TfSegError):
                 raise file
-            with closing(unfinished.pop(task.source)):
+            with unfinished.pop(task.source):
                 changes = file.write()
         except TfSegError as error:
             finish(task, error)
         else:
             finish(task, changes)
 
-    def discard_unfinished() -> None:
-        for file in unfinished.values():
-            file.close()
+    @contextmanager
+    def discarding_unfinished() -> Iterator[None]:
+        with ExitStack() as files:
+            try:
+                yield
+            finally:  # Each sees the error, and names its disk if that is full.
+                for file in unfinished.values():
+                    files.push(file)
 
     with ExitStack() as stack:
-        stack.callback(discard_unfinished)
+        stack.enter_context(discarding_unfinished())
         pool = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(stop.set)
         reading = pool.submit(read, tasks[0])

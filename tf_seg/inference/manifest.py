@@ -1,31 +1,41 @@
 """The record, in an output folder, of the model, the options and each tile's outcome."""
 
+import json
+import os
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
-
-from pydantic import ValidationError
+from typing import Any, Literal
 
 from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
-from tf_seg.inference.labelling import Changes, Task, is_in_place
+from tf_seg.inference.destinations import is_in_place
+from tf_seg.inference.labelling import Changes, Task
 from tf_seg.inference.options import Method, PredictOptions
+from tf_seg.inference.snapshot import Snapshot, status
 from tf_seg.settings.schema import Schema
 
 NAME = "manifest.json"
 
+State = Literal["finished", "stale", "edited", "foreign"]
+"""What lies at a destination: its result, one that may be replaced, one that must not be, or a file of the user's."""
+
 
 class Entry(Schema):
-    """`stamp`, `context` and `result` tell whether the source, its neighbours and the output are still the same."""
+    """`input`, `context` and `output` tell whether the source, its neighbours and the result are still the same.
+
+    `output` is the last result that was written, and stays while another is pending.
+    """
 
     source: str
     stamp: str
-    context: list[str]
-    outcome: Literal["pending", "done", "failed"] = "pending"
+    outcome: Literal["pending", "done", "failed", "edited"] = "pending"
     error: str | None = None
-    result: str | None = None
     changes: tuple[tuple[int | None, int, int], ...] = ()
+    in_place: bool = False
+    context: list[str]
+    input: Snapshot | None = None
+    output: Snapshot | None = None
 
 
 class _Contents(Schema):
@@ -35,81 +45,136 @@ class _Contents(Schema):
     tiles: dict[str, Entry]
 
 
-def stamp(path: Path) -> str:
+def _stamp(path: Path) -> str:
+    """What a file keeps when it is moved."""
     if not path.exists():
         return "absent"
     return f"{path.name}: {path.stat().st_size} bytes at {path.stat().st_mtime_ns}"
 
 
 class Manifest:
-    """What `folder` holds. Results of another model, or of other options, are refused unless all are replaced."""
+    """What `folder` holds. Results of another model, or of other options, are refused unless all are replaced.
+
+    `edited` gathers the results that are found to have been changed by someone else.
+    """
 
     def __init__(self, folder: Path, method: Method, replaced: Collection[Path]) -> None:
         self.folder, self.method = folder, method
+        self.edited: set[Path] = set()
         self._next_save = 0.0
+        self._snapshots: dict[str, Snapshot] = {}
+        self._outdated: set[Path] = set()
         saved = self._read()
         self.tiles = dict(saved.tiles) if saved else {}
-        self._outdated: list[Path] = []
+        for entry in self.tiles.values():
+            self._snapshots |= {each.status: each for each in (entry.input, entry.output) if each}
         if saved and (difference := self._difference(saved)):
-            self._outdated = [folder / name for name in self.tiles if (folder / name).exists()]
-            self.tiles = {}
-            if left := sorted(set(self._outdated) - set(replaced)):
+            self._retire_results()
+            if left := sorted(self._outdated - set(replaced)):
                 raise TfSegError(
                     f"{left[0]} was labelled with {difference}, and results are never mixed."
                     " Choose another --out, or label all of the folder's files again with --overwrite."
                 )
 
-    def finished(self, task: Task, context: Sequence[Path]) -> Changes | None:
-        """The changes that were made, if the task is done, and no neighbour has come or changed since."""
-        entry = self.tiles.get(self._name(task.destination))
-        if not entry or entry.outcome != "done" or not task.destination.exists():
-            return None
-        if entry.stamp != stamp(task.source) or not set(map(stamp, context)) <= set(entry.context):
-            return None
-        return Changes({(old, new): count for old, new, count in entry.changes})
+    def snapshot(self, path: Path) -> Snapshot:
+        """A file is read only if it has been touched since it was last recorded."""
+        if (key := status(path)) not in self._snapshots:
+            self._snapshots[key] = Snapshot.take(path)
+        return self._snapshots[key]
 
-    def owns(self, task: Task) -> bool:
-        """Whether what lies at the destination was written from this source, and has not been edited since."""
+    def state(self, task: Task, context: Sequence[Path]) -> State:
+        """What the task's destination, which exists, is to it. `context` holds the source's neighbours."""
         entry = self.tiles.get(self._name(task.destination))
-        if not entry or entry.source != str(task.source.resolve()):
-            return False
-        return entry.result in (None, stamp(task.destination))
+        if not entry or not _claims(entry):
+            return "foreign"
+        if self._is_edited(task.destination, entry):
+            self.edited.add(task.destination)
+            return "edited"
+        is_done = entry.outcome == "done" and self._holds(task.destination, entry.output)
+        if is_in_place(task.source, task.destination):
+            return "finished" if is_done else "stale"
+        if self._holds(task.source, entry.input):
+            return "finished" if is_done and set(self._checksums(context)) <= set(entry.context) else "stale"
+        is_same_file = entry.source == os.path.realpath(task.source) or entry.stamp == _stamp(task.source)
+        return "stale" if is_same_file else "foreign"
+
+    def skip(self, task: Task) -> Changes:
+        """The changes of a finished task. Files that were only copied or touched will not be read again."""
+        entry = self._update(task.destination, output=self.snapshot(task.destination))
+        if not is_in_place(task.source, task.destination):
+            self._update(task.destination, source=os.path.realpath(task.source), input=self.snapshot(task.source))
+        return Changes({(old, new): count for old, new, count in entry.changes})
 
     def begin(self, tasks: Sequence[tuple[Task, Sequence[Path]]]) -> None:
         """Claims each task's destination, so that a file which lands just before a crash is known as ours."""
-        inputs = {task.destination for task, _ in tasks if is_in_place(task.source, task.destination)}
-        for path in set(self._outdated) - inputs:
-            path.unlink()
         for task, context in tasks:
-            entry = Entry(source=str(task.source.resolve()), stamp=stamp(task.source), context=[*map(stamp, context)])
-            self.tiles[self._name(task.destination)] = entry
+            name, in_place = self._name(task.destination), is_in_place(task.source, task.destination)
+            if task.destination in self._outdated and not in_place:
+                task.destination.unlink()
+            earlier = self.tiles.get(name) if task.destination.exists() else None
+            self.tiles[name] = Entry(
+                source=os.path.realpath(task.source),
+                stamp=_stamp(task.source),
+                in_place=in_place,
+                context=self._checksums(context),
+                input=self.snapshot(task.source),
+                output=earlier.output if earlier else None,
+            )
+            self.edited.discard(task.destination)
         self.save()
 
     def refuse(self, source: Path, destination: Path, error: TfSegError) -> None:
         """Records a file that was refused before any work, unless that would disown an earlier result."""
         if not destination.exists():
-            self.tiles[self._name(destination)] = Entry(source=str(source.resolve()), stamp=stamp(source), context=[])
-            self._settle(destination, error)
+            self.tiles[self._name(destination)] = Entry(
+                source=os.path.realpath(source), stamp=_stamp(source), context=[], outcome="failed", error=str(error)
+            )
 
     def record(self, task: Task, outcome: Changes | TfSegError) -> None:
-        self._settle(task.destination, outcome)
+        if isinstance(outcome, TfSegError):
+            self._update(task.destination, outcome="failed", error=str(outcome))
+        else:
+            changes = tuple((*pair, count) for pair, count in outcome.items())
+            self._update(task.destination, outcome="done", changes=changes, output=self.snapshot(task.destination))
         if time.monotonic() >= self._next_save:
             self.save()
 
     def save(self) -> None:
         start, method = time.monotonic(), self.method
         contents = _Contents(run=str(method.run.path), model=method.digest, options=method.options, tiles=self.tiles)
-        write_text(self.folder / NAME, contents.model_dump_json(indent=1) + "\n")
+        # Pydantic's own JSON cannot hold a file name that is not UTF-8.
+        write_text(self.folder / NAME, json.dumps(contents.model_dump(), indent=1) + "\n")
         # With many thousands of tiles, saving after each would take longer than labelling it.
         self._next_save = start + 20 * (time.monotonic() - start)
 
-    def _settle(self, destination: Path, outcome: Changes | TfSegError) -> None:
-        if isinstance(outcome, TfSegError):
-            update: dict = {"outcome": "failed", "error": str(outcome)}
-        else:
-            update = {"outcome": "done", "changes": tuple((*pair, count) for pair, count in outcome.items())}
+    def _retire_results(self) -> None:
+        """Marks every result to be replaced, but for the edited ones, which alone stay on record."""
+        earlier, self.tiles = self.tiles, {}
+        for name, entry in earlier.items():
+            if (path := self.folder / name).exists() and _claims(entry):
+                if self._is_edited(path, entry):
+                    self.tiles[name] = entry.model_copy(update={"outcome": "edited"})
+                    self.edited.add(path)
+                else:
+                    self._outdated.add(path)
+
+    def _is_edited(self, path: Path, entry: Entry) -> bool:
+        if self._holds(path, entry.output) or self._holds(path, entry.input):
+            return False
+        return entry.in_place or (entry.output is not None and not entry.output.was_cut_to(path))
+
+    def _holds(self, path: Path, earlier: Snapshot | None) -> bool:
+        if earlier is None or earlier.size != path.stat().st_size:
+            return False
+        return earlier.checksum == self.snapshot(path).checksum
+
+    def _checksums(self, paths: Sequence[Path]) -> list[str]:
+        return [self.snapshot(path).checksum for path in paths]
+
+    def _update(self, destination: Path, **values: Any) -> Entry:
         name = self._name(destination)
-        self.tiles[name] = self.tiles[name].model_copy(update=update | {"result": stamp(destination)})
+        self.tiles[name] = self.tiles[name].model_copy(update=values)
+        return self.tiles[name]
 
     def _name(self, destination: Path) -> str:
         return destination.relative_to(self.folder).as_posix()
@@ -118,12 +183,33 @@ class Manifest:
         if not (path := self.folder / NAME).exists():
             return None
         try:
-            return _Contents.model_validate_json(path.read_bytes())
-        except ValidationError:
+            values = json.loads(path.read_bytes())
+            self._add_snapshots(values["tiles"])
+            return _Contents.model_validate(values)
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise TfSegError(f"{path} is not a manifest that this tf-seg wrote. Choose another --out.") from None
+
+    def _add_snapshots(self, tiles: dict[str, dict[str, Any]]) -> None:
+        """Takes up the first layout, which knew files by their stamps alone. One that has its stamp is unchanged."""
+        old = {self.folder / name: tile for name, tile in tiles.items() if "result" in tile}
+        sources = {tile["source"]: tile["stamp"] for tile in old.values() if tile["stamp"] != "absent"}
+        inputs = {path: self.snapshot(Path(path)) for path, stamp in sources.items() if _stamp(Path(path)) == stamp}
+        checksums = {sources[path]: snapshot.checksum for path, snapshot in inputs.items()}
+        for path, tile in old.items():
+            tile["in_place"], tile["input"] = tile["source"] == os.path.realpath(path), inputs.get(tile["source"])
+            tile["context"] = [checksums.get(stamp, stamp) for stamp in tile["context"]]
+            if (result := tile.pop("result")) not in (None, "absent"):
+                # Of a result that has changed, only an empty file is sure to hold no edits.
+                unknown = Snapshot(status=result, size=1, crcs="00000000 unknown")
+                tile["output"] = self.snapshot(path) if _stamp(path) == result else unknown
 
     def _difference(self, saved: _Contents) -> str | None:
         if saved.model != self.method.digest:
             return f"another model (then in {saved.run})"
         changed = [f"{key}={value}" for key, value in saved.options if value != getattr(self.method.options, key)]
         return f"other options ({', '.join(changed)})" if changed else None
+
+
+def _claims(entry: Entry) -> bool:
+    """Whether a file at the entry's destination has come from its task."""
+    return entry.output is not None or entry.outcome != "failed"

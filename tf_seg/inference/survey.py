@@ -1,9 +1,10 @@
 """Labelling files and folders. A folder is one survey, whose tiles are each other's context."""
 
+import errno
 import logging
-import shutil
+import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,17 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from tf_seg.data.files import count_of
 from tf_seg.errors import TfSegError
 from tf_seg.inference import dask_cluster
 from tf_seg.inference.borders import Footprint, find_neighbors, footprint
-from tf_seg.inference.destinations import destinations, is_folder, parse_format
-from tf_seg.inference.labelling import Changes, Loan, Task, check_file, is_in_place
+from tf_seg.inference.destinations import destinations, is_folder, is_in_place, parse_format, protect_inputs
+from tf_seg.inference.labelling import Changes, Loan, Task, check_file, holds_classes
 from tf_seg.inference.local import label_here
 from tf_seg.inference.manifest import Manifest
 from tf_seg.inference.options import Method, PredictOptions
+from tf_seg.inference.output_folder import exclusive, shared_scratch
 from tf_seg.io import Reader, default_suffix, find_clouds, open_cloud
 from tf_seg.io.units import parse_units
 from tf_seg.progress import console, progress_bar
@@ -34,13 +35,15 @@ logger = logging.getLogger(__name__)
 class Report:
     """The output of each source that was `written`, or `skipped` as finished before; the reason why each `failed`.
 
-    `changes` counts the points of the first two for each pair of old and new code.
+    `edited` has the outputs that someone has changed since they were written, and that are therefore kept.
+    `changes` counts the points of the written and the skipped for each pair of old and new code.
     """
 
     written: dict[Path, Path] = field(default_factory=dict)
     skipped: dict[Path, Path] = field(default_factory=dict)
     failed: dict[Path, TfSegError] = field(default_factory=dict)
     changes: Changes = field(default_factory=Changes)
+    edited: dict[Path, Path] = field(default_factory=dict)
 
 
 def predict_files(
@@ -64,14 +67,14 @@ def predict_files(
     method = Method.open(run, validate(PredictOptions, options))
     if method.options.units:
         parse_units(method.options.units)
-    return _Survey(method, find_clouds(files), Path(out).expanduser(), overwrite).label(scheduler)
+    return _Survey(method, find_clouds(files), out, overwrite).label(scheduler)
 
 
 class _Survey:
     """Making one checks every header and destination, and loads no TensorFlow."""
 
-    def __init__(self, method: Method, sources: Sequence[Path], out: Path, overwrite: bool) -> None:
-        self.method, self.sources, self.out, self.overwrite = method, sources, out, overwrite
+    def __init__(self, method: Method, sources: Sequence[Path], out: str | Path, overwrite: bool) -> None:
+        self.method, self.sources, self.out, self.overwrite = method, sources, Path(out).expanduser(), overwrite
         self.report = Report()
         self.manifest: Manifest | None = None
         self.footprints: dict[Path, Footprint] = {}
@@ -84,8 +87,8 @@ class _Survey:
             with self._alone(source):
                 self.readers[source] = open_cloud(source, method.options.reading)
                 suffixes[source] = suffix or default_suffix(self.readers[source])
-        self.destinations = destinations(suffixes, out) if self.is_folder else dict.fromkeys(sources, out)
-        self._protect_inputs()
+        self.destinations = destinations(suffixes, self.out) if self.is_folder else dict.fromkeys(sources, self.out)
+        protect_inputs(self.destinations, overwrite)
         for source, reader in self.readers.items():
             with self._alone(source):
                 check_file(reader, self.destinations[source], method)
@@ -95,19 +98,17 @@ class _Survey:
             return self.report
         with ExitStack() as stack:
             if self.is_folder:
-                stack.enter_context(_exclusive(self.out, self.destinations.values()))
+                stack.enter_context(exclusive(self.out, self.destinations.values()))
+                self._place_files()
                 replaced = [self.destinations[source] for source in self._sound()] if self.overwrite else []
                 self.manifest = Manifest(self.out, self.method, replaced)
-            self._place_files()
             tasks = self._with_context(self._unfinished())
             execute = label_here
             if scheduler and tasks:
                 client = stack.enter_context(dask_cluster.connect(scheduler, tasks))
                 execute = partial(dask_cluster.label_on_cluster, client)
             if self.manifest:
-                for source, error in self.report.failed.items():
-                    self.manifest.refuse(source, self.destinations[source], error)
-                self.manifest.begin([(task, self.neighbors[task.source]) for task in tasks])
+                self._begin(self.manifest, tasks)
                 stack.callback(self.manifest.save)
             if tasks:
                 self._announce(tasks)
@@ -124,22 +125,13 @@ class _Survey:
             self._fail(source, error)
 
     def _fail(self, source: Path, error: TfSegError) -> None:
-        if len(self.sources) == 1:
+        if len(self.sources) == 1 or getattr(error.__cause__, "errno", None) == errno.ENOSPC:
             raise error
         logger.error(str(error))
         self.report.failed[source] = error
 
     def _sound(self) -> list[Path]:
         return [source for source in self.sources if source not in self.report.failed]
-
-    def _protect_inputs(self) -> None:
-        inputs = {source.resolve() for source in self.sources}
-        for source, destination in self.destinations.items():
-            if is_in_place(source, destination):
-                if not self.overwrite:
-                    raise TfSegError(f"{destination} is the input. Choose another --out, or replace it by --overwrite.")
-            elif destination.resolve() in inputs:
-                raise TfSegError(f"{destination} is an input, and {source} would replace it. Choose another --out.")
 
     def _place_files(self) -> None:
         """Finds each file's neighbours, unless the model places points within their room, which is the file."""
@@ -157,18 +149,52 @@ class _Survey:
             self.neighbors[source] = [sources[index] for index in indices]
 
     def _unfinished(self) -> list[Task]:
-        tasks, manifest = [], self.manifest
-        for task in (Task(source, self.destinations[source]) for source in self._sound()):
-            if self.overwrite or not task.destination.exists():
-                tasks.append(task)
-            elif manifest and (changes := manifest.finished(task, self.neighbors[task.source])) is not None:
-                self.report.skipped[task.source] = task.destination
-                self.report.changes += changes
-            elif manifest and manifest.owns(task):
-                tasks.append(task)
-            else:
-                raise TfSegError(f"{task.destination} exists. Choose another --out, or replace it by --overwrite.")
+        tasks = []
+        with progress_bar("Checking", len(self._sound()), "files") as advance:
+            for task in (Task(source, self.destinations[source]) for source in self._sound()):
+                if self._is_due(task):
+                    tasks.append(task)
+                advance()
         return tasks
+
+    def _is_due(self, task: Task) -> bool:
+        """Reports a task that is not due, and refuses one that would erase something."""
+        source, destination, manifest, options = task.source, task.destination, self.manifest, self.method.options
+        if manifest:
+            manifest.snapshot(source)
+        if not destination.exists():
+            return True
+        state = manifest.state(task, self.neighbors[source]) if manifest else "foreign"
+        in_place = is_in_place(source, destination)
+        if manifest and state == "finished" and (in_place or not self.overwrite):
+            self.report.skipped[source] = destination
+            self.report.changes += manifest.skip(task)
+            return False
+        if state == "edited" and (not in_place or self._holds_classes(source)):
+            self.report.edited[source] = destination
+            return False
+        if state == "foreign" and not self.overwrite:
+            raise TfSegError(f"{destination} exists. Choose another --out, or replace it by --overwrite.")
+        if in_place and not (options.relabel_all or options.only_classes) and self._holds_classes(source):
+            raise TfSegError(
+                f"{source} is already classified, and labelling it in place would erase its classes."
+                " Say which may change with --only-classes or --relabel-all, or choose another --out."
+            )
+        return source not in self.report.failed
+
+    def _holds_classes(self, source: Path) -> bool:
+        with self._alone(source):
+            return holds_classes(self.readers[source], self.method)
+        return False
+
+    def _begin(self, manifest: Manifest, tasks: Sequence[Task]) -> None:
+        for source, error in self.report.failed.items():
+            manifest.refuse(source, self.destinations[source], error)
+        manifest.begin([(task, self.neighbors[task.source]) for task in tasks])
+        inputs = set(map(os.path.realpath, self.sources))
+        for path in sorted(manifest.edited):
+            way = "give it alone as the input and as --out" if os.path.realpath(path) in inputs else "move it away"
+            logger.warning(f"{path} has been changed since it was labelled, and is kept. To label it again, {way}.")
 
     def _with_context(self, tasks: Sequence[Task]) -> list[Task]:
         """Finished tiles lend as the others do, so that no result depends on what was finished before."""
@@ -177,7 +203,7 @@ class _Survey:
         planned = []
         for number, task in enumerate(tasks):
             lenders = self.neighbors[task.source]
-            paths = tuple(_scratch(self.out) / f"{number}-{index}.npz" for index in range(len(lenders)))
+            paths = tuple(shared_scratch(self.out) / f"{number}-{index}.npz" for index in range(len(lenders)))
             for lender, path in zip(lenders, paths, strict=True):
                 loans[lender].boxes[path] = self.footprints[task.source].box + widening
             # A file lends before its own turn too, since it may be labelled in place.
@@ -215,26 +241,3 @@ class _Survey:
             self.report.written[task.source] = task.destination
             self.report.changes += outcome
             console.print(f"Wrote {task.destination}: {count_of(outcome.total(), 'point')}.")
-
-
-def _scratch(folder: Path) -> Path:
-    return folder.absolute() / ".in-progress"
-
-
-@contextmanager
-def _exclusive(folder: Path, outputs: Collection[Path]) -> Iterator[None]:
-    """Holds an output folder for this process alone, and then clears what it or a killed one left half-written."""
-    _scratch(folder).mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(_scratch(folder) / "lock").acquire(blocking=False)
-    except Timeout:
-        raise TfSegError(f"Another tf-seg is writing into {folder}. Wait for it, or choose another --out.") from None
-    with lock:
-        try:
-            yield
-        finally:
-            shutil.rmtree(_scratch(folder), ignore_errors=True)
-            for parent in {output.parent for output in outputs}:
-                for path in list(parent.glob(".partial-*/*")):
-                    if parent / path.name in outputs:
-                        shutil.rmtree(path.parent, ignore_errors=True)
