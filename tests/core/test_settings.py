@@ -44,6 +44,7 @@ def test_attan_takes_blocks_of_4096_points_with_nine_features():
         ("ignore=[3]", "code 3 stands twice"),
         ("accumulate=4", "must divide batch_size"),
         ("model=randla", "The nearest is randlanet"),
+        ("model='randlanet '", "'randlanet ' is not"),
         ("features=[color", "not valid"),
         ("epochs", "has no value"),
         ("seed=2024-13-45", "seed=2024-13-45: .* valid integer"),
@@ -78,6 +79,12 @@ def test_values_are_read_as_people_type_them(assignment, key, value):
 def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
     (tmp_path / "a.yaml").write_bytes("epochs: 3\r\nclasses:\r\n  bâti: 6\r\n".encode(encoding))
     assert read_config(tmp_path / "a.yaml") == {"epochs": 3, "classes": {"bâti": 6}}
+
+
+@pytest.mark.parametrize("gap", ["\t", "\xa0", "\xa0 "])
+def test_tabs_and_no_break_spaces_indent_as_spaces_do(tmp_path, gap):
+    (tmp_path / "a.yaml").write_text(f"epochs:{gap}3\t# few\nclasses:\n{gap}low\xa0roof:{gap}6\n", encoding="utf-8")
+    assert read_config(tmp_path / "a.yaml") == {"epochs": 3, "classes": {"low\xa0roof": 6}}
 
 
 @pytest.mark.parametrize(

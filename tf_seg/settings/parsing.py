@@ -16,11 +16,17 @@ SchemaT = TypeVar("SchemaT", bound=BaseModel)
 
 _MOST_CHARACTERS = 100_000
 _MOST_LEVELS = 16
+_INDENT = re.compile(r"(?:^|(?<=:))[ \xa0]+", re.MULTILINE)
 _MISREAD_NUMBER = re.compile(r"[-+]?0[\d_]+|.*:.*|.{100,}")
 
 
 class _Loader(yaml.SafeLoader):
     """Safe YAML of a bounded size, with unique keys, and without YAML 1.1's dates, octals and base 60."""
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(text)
+        # Editors indent with tabs, and web pages with no-break spaces. YAML takes neither for a space.
+        self.buffer = _INDENT.sub(lambda gap: " " * len(gap[0]), self.buffer.expandtabs())
 
     def check_printable(self, data: str) -> None:
         # A file name that is not UTF-8 comes from the command line with surrogates in it.
@@ -59,8 +65,9 @@ def _expanded(node: yaml.Node, level: int = 0) -> Iterator[yaml.Node]:
 
 
 def _brief(value: object) -> str:
-    """The start of a value, on one line."""
-    text = " ".join(str(value).split())
+    """The start of a value, on one line, and in quotes if it holds what would not show."""
+    text = str(value)
+    text = text if text and text.isprintable() and text == text.strip() else repr(text)
     return text if len(text) <= 100 else f"{text[:100]}..."
 
 
