@@ -4,6 +4,7 @@ import struct
 import subprocess
 
 import laspy
+import lazrs
 import numpy as np
 import pyproj
 import pytest
@@ -30,6 +31,8 @@ REAL = [
 def noise(path, point_format=6, count=300, vlrs=(), version=None, one_waveform_channel=True):
     """A file, written by laspy, in which every bit of every record is random."""
     header = laspy.LasHeader(point_format=point_format, version=version)
+    header.scales = [1e-7, 1e-7, 1e-8]
+    header.offsets = [1000, 1000, 0]
     header.add_extra_dim(laspy.ExtraBytesParams("Amplitude", "i2", scales=[0.5], offsets=[3]))
     header.vlrs.extend([laspy.VLR("vendor", 7, "notes", b"\0\1\2 kept"), *vlrs])
     header.extra_vlr_bytes = b"\xdd\xcc"
@@ -378,3 +381,94 @@ def test_a_new_las_says_when_it_rounds_and_refuses_what_it_cannot_hold(tmp_path,
     ]:
         with pytest.raises(TfSegError, match=message):
             write_cloud(cloud, tmp_path / "b.las")
+
+
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_a_laz_that_holds_more_than_its_header_counts_is_refused(tmp_path, point_format):
+    path = noise(tmp_path / "a.laz", point_format, count=60_000)
+    assert open_cloud(path).count == 60_000
+    for count in (59_999, 51_000, 50_000, 49_000):
+        patch(path, *((107, "<I") if point_format < 6 else (247, "<Q")), count)
+        with pytest.raises(TfSegError, match=rf"a\.laz is truncated or corrupt: its header \w+ {count:,} points"):
+            open_cloud(path)
+
+
+@pytest.mark.parametrize("count", [1, 2, 50_000, 50_001])
+@pytest.mark.parametrize("point_format", [0, 7])
+def test_a_right_count_is_accepted_however_full_the_last_chunk(tmp_path, point_format, count):
+    las = laspy.create(point_format=point_format)
+    las.X = np.zeros(count, np.int32)
+    las.write(tmp_path / "a.laz")
+    assert len(read_cloud(tmp_path / "a.laz")) == count
+
+
+def test_uncounted_points_are_told_from_padding(tmp_path):
+    path = noise(tmp_path / "a.las", 1)
+    path.write_bytes(path.read_bytes() + bytes(77))
+    assert open_cloud(path).count == 300
+    patch(path, 107, "<I", 200)
+    with pytest.raises(TfSegError, match="counts 200 points"):
+        open_cloud(path)
+
+
+def one_node_copc(path, chunk_size):
+    """A COPC file of 400 points, put together by hand from one chunk that lazrs compressed."""
+    rows = records(noise(path, count=400))[:, :30].copy()
+    vlr = lazrs.LazVlr.new_for_compression(6, 0, True)
+    laszip = bytearray(vlr.record_data())
+    struct.pack_into("<I", laszip, 12, chunk_size)
+    header = bytearray(path.read_bytes()[:375])
+    start = 375 + 54 + 160 + 54 + len(laszip)
+    with path.open("wb") as file:
+        file.seek(start)
+        compressor = lazrs.ParLasZipCompressor(file, vlr)
+        compressor.reserve_offset_to_chunk_table()
+        compressor.compress_chunks([rows.reshape(-1)])
+        compressor.done()
+    body = path.read_bytes()[start:]
+    end, (table,) = start + len(body), struct.unpack_from("<Q", body)
+    struct.pack_into("<IIBH", header, 96, start, 2, 0x86, 30)
+    struct.pack_into("<QI", header, 235, end, 1)
+    info = struct.pack("<5d2Q104x", 0, 0, 0, 2200, 10, end + 60, 32)
+    vlrs = [(b"copc", 1, info), (b"laszip encoded", 22204, laszip)]
+    head = b"".join(struct.pack("<2x16sHH32x", user, number, len(data)) + data for user, number, data in vlrs)
+    node = struct.pack("<2x16sHQ32x4iQii", b"copc", 1000, 32, 0, 0, 0, 0, start + 8, table - start - 8, 400)
+    path.write_bytes(header + head + body + node)
+    return rows
+
+
+@pytest.mark.parametrize("extra", [{}, {"score": np.ones(400, np.float32)}])
+@pytest.mark.parametrize("chunk_size", [0, 2**32 - 1])
+def test_copc_stays_copc_under_either_mark_of_variable_chunks(tmp_path, chunk_size, extra):
+    source, result = tmp_path / "a.copc.laz", tmp_path / "b.copc.laz"
+    rows, labels = one_node_copc(source, chunk_size), np.arange(400) % 20
+    write_labelled(open_cloud(source), result, labels, extra=extra)
+    with laspy.CopcReader.open(result) as reader:
+        assert np.array_equal(reader.query().classification, labels)
+    assert np.array_equal(records(result)[:, :30], with_classes(rows, 6, labels))
+    assert anatomy(result)[1][1][54 + 12 : 54 + 16] == b"\xff" * 4
+    patch(source, 247, "<Q", 399)
+    with pytest.raises(TfSegError, match="399 points"):
+        open_cloud(source)
+
+
+@pytest.mark.parametrize("vlrs", [[], [laspy.VLR("kopc", 1, "", bytes(160))]], ids=["no records", "stale records"])
+@pytest.mark.parametrize("name", ["b.copc.laz", "b.laz", "b.las"])
+def test_a_plain_laz_that_is_called_copc_is_written_plain(tmp_path, name, vlrs):
+    source = noise(tmp_path / "a.copc.laz", count=400, vlrs=vlrs)
+    source.write_bytes(source.read_bytes().replace(b"kopc", b"copc"))
+    write_labelled(open_cloud(source), tmp_path / name, np.full(400, 2))
+    assert list(laspy.read(tmp_path / name).classification) == [2] * 400
+    assert b"copc" not in b"".join(anatomy(tmp_path / name)[1])
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize("minor", [3, 4])
+def test_a_header_that_is_as_short_as_an_older_versions_is_read(tmp_path, suffix, minor):
+    source, result = noise(tmp_path / "a.las", 1, count=400, version="1.2"), tmp_path / f"b{suffix}"
+    expected = with_classes(records(source), 1, 2)
+    patch(source, 25, "B", minor)
+    write_labelled(open_cloud(source), result, np.full(400, 2))
+    assert len(read_cloud(result)) == 400
+    patch(result, 25, "B", 2)
+    assert np.array_equal(records(result), expected)

@@ -28,6 +28,7 @@ from tf_seg.io.reader import CHUNK_SIZE, copy_bytes, damaged
 
 _NODE = np.dtype([("key", "<4i4"), ("offset", "<u8"), ("size", "<i4"), ("count", "<i4")])
 _ROOT_PAGE = 40
+_VARIABLE_CHUNKS = b"\xff" * 4
 _INDEX_START = 24
 _WAVE_PACKET_ITEM, _WAVE_PACKET_BYTES = 9, 29
 _MOST_EXTRAS = 0xFFFF // DESCRIPTOR.size
@@ -39,6 +40,12 @@ def check_extras(output: Output, names: list[str], existing: int = 0) -> None:
         raise output.refuse(f"the name {too_long[0]} is longer than LAS's {NAME_BYTES} bytes", "Shorten it")
     if names and existing + len(names) > _MOST_EXTRAS:
         raise output.refuse(f"LAS holds at most {_MOST_EXTRAS} extra dimensions", "Add fewer, or write PLY")
+
+
+def check_plain_name(output: Output) -> None:
+    """Refuses to call a file without an octree COPC, unless it only keeps the name of its source."""
+    if [path.name.lower().endswith(".copc.laz") for path in (output.reader.path, output.destination)] == [False, True]:
+        raise output.refuse("the source has no COPC octree", "Write plain .laz")
 
 
 def _vlr(key: Key, payload: bytes, like: Record | None = None) -> bytes:
@@ -58,13 +65,13 @@ class LasCopy:
         check_extras(output, list(output.added), len(reader.descriptors) // DESCRIPTOR.size)
         if output.label in reader.dtypes:
             output.check_codes(*reader.code_range(output.label))
-        if output.destination.name.lower().endswith(".copc.laz") and not self.keeps_octree:
-            raise output.refuse("the source has no COPC octree", "Write plain .laz")
+        if not self.keeps_octree:
+            check_plain_name(output)
         if self.compresses and self.layout.point_format >= 9 and self._has_waveforms_on_several_channels():
             raise output.refuse("the LAZ compressor would alter the wave packets of its scanner channels", "Write .las")
         # Records that are rewritten, or that would describe the new file wrongly.
         self.dropped = {LASZIP} | ({EXTRA_BYTES} if output.added else set())
-        if self.layout.is_copc and not self.keeps_octree:
+        if not self.keeps_octree:
             self.dropped |= {COPC_INFO, COPC_HIERARCHY}
 
     def _has_waveforms_on_several_channels(self) -> bool:
@@ -96,9 +103,9 @@ class LasCopy:
         layout = self.layout
         if not self.compresses:
             return b""
-        has_fixed_chunks = layout.has_small_chunks and not lazrs.LazVlr(layout.laszip).uses_variable_size_chunks()
+        has_fixed_chunks = layout.has_small_chunks and not layout.has_variable_chunks
         if not self.output.added and (has_fixed_chunks or self.keeps_octree):
-            return layout.laszip
+            return layout.laszip[:12] + _VARIABLE_CHUNKS + layout.laszip[16:] if self.keeps_octree else layout.laszip
         extra_size = self.point_size - layout.point_size + sum(extra.dtype.itemsize for extra in self.reader.extras)
         fresh = bytes(
             lazrs.LazVlr.new_for_compression(layout.point_format, extra_size, self.keeps_octree).record_data()

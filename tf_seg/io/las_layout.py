@@ -5,7 +5,7 @@ The header and the records are kept as bytes, since laspy rewrites some of them 
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +13,7 @@ from typing import BinaryIO
 import lazrs
 import numpy as np
 
+from tf_seg.errors import TfSegError
 from tf_seg.io.reader import CHUNK_SIZE, check_room, damaged, read_records
 
 # The header fields that are read or patched: type and byte offset.
@@ -46,7 +47,7 @@ COPC_INFO: Key = (b"copc", 1)
 COPC_HIERARCHY: Key = (b"copc", 1000)
 
 _POINT_SIZES = (20, 28, 26, 34, 57, 63, 30, 36, 38, 59, 67)
-_POINTWISE = b"\x01\x00"
+_POINTWISE, _LAYERED = b"\x01\x00", b"\x03\x00"
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,18 @@ class Layout:
             self.padding = file.read(self.points_start - file.tell())
             self.evlrs = self._read_records(file, EVLR, int(self.header["evlr_start"]), int(self.header["evlr_count"]))
             self.laszip = self.payload(LASZIP) if self.is_compressed else b""
-            self.tail_start = self._find_tail()
+            self.tail_start = self._find_tail(file)
             self.chunks = self._read_chunk_table(file) if self.is_compressed and self.count else []
+            if self.chunks and not self.has_variable_chunks:
+                self._check_last_chunk(file)
 
     def _read_header(self, file: BinaryIO) -> None:
         start = file.read(HEADER.itemsize)
         if not start.startswith(b"LASF") or len(start) < 227:
             raise damaged(self.path, "it has no whole LAS header")
-        known = start[: {3: 235}.get(start[25], 227 if start[25] < 3 else HEADER.itemsize)]
+        # Some writers raise the version, and keep the shorter header of an older one.
+        stated = max(int.from_bytes(start[94:96], "little"), 227)
+        known = start[: min({3: 235}.get(start[25], 227 if start[25] < 3 else HEADER.itemsize), stated)]
         header = self.header = np.frombuffer(known.ljust(HEADER.itemsize, b"\0"), HEADER)[0]
         file.seek(0)
         self.raw_header = file.read(int(header["header_size"]))
@@ -110,7 +115,7 @@ class Layout:
             raise damaged(self.path, "it ends before its points begin")
         if self.point_format >= len(_POINT_SIZES) or self.point_size < _POINT_SIZES[self.point_format]:
             raise damaged(self.path, f"it claims point format {self.point_format} in {self.point_size} bytes")
-        if not (np.isfinite([header["scales"], header["offsets"]]).all() and header["scales"].all()):
+        if not ((np.abs([header["scales"], header["offsets"]]) < 1e100).all() and header["scales"].all()):
             raise damaged(self.path, "its scales or offsets are not usable numbers")
 
     def _read_records(self, file: BinaryIO, form: struct.Struct, start: int, count: int) -> list[Record]:
@@ -148,7 +153,12 @@ class Layout:
     @property
     def is_copc(self) -> bool:
         """Whether the octree is there to keep. Some tools leave its records in a file that they have rechunked."""
-        return bool(self.find(COPC_INFO) and self.find(COPC_HIERARCHY)) and self.laszip[12:16] == b"\xff" * 4
+        return bool(self.find(COPC_INFO) and self.find(COPC_HIERARCHY)) and self.has_variable_chunks
+
+    @property
+    def has_variable_chunks(self) -> bool:
+        """Whether each chunk has a count of its own. The mark of that is the largest chunk size, or in some files 0."""
+        return self.laszip[12:16] in (b"\xff" * 4, bytes(4))
 
     @property
     def has_small_chunks(self) -> bool:
@@ -161,7 +171,12 @@ class Layout:
         count, start = struct.unpack_from("<qq", self.laszip.ljust(32, b"\0"), 16)
         return start if count > 0 else 0
 
-    def _find_tail(self) -> int:
+    @property
+    def _empty_chunk_size(self) -> int:
+        """The most that no points take: the layer sizes of one chunk, and a chunk table."""
+        return 128 + 4 * self.point_size
+
+    def _find_tail(self, file: BinaryIO) -> int:
         starts = (
             self.evlrs[0].start - EVLR.size if self.evlrs else 0,
             int(self.header["waveform_start"]),
@@ -169,15 +184,25 @@ class Layout:
         )
         tail = min((start for start in starts if self.points_start <= start < self.size), default=self.size)
         if self.is_compressed:
-            # With no points there is a chunk table, and perhaps the layer sizes of one empty chunk.
-            if not self.count and tail - self.points_start > 128 + 4 * self.point_size:
-                raise damaged(self.path, "its header counts 0 points, but it holds some")
+            if not self.count and tail - self.points_start > self._empty_chunk_size:
+                raise self._miscounted("some")
             return tail
         check_room(self.path, self.count, self.point_size, tail - self.points_start)
         room, rest = divmod(tail - self.points_start, self.point_size)
-        if room > self.count and not rest:
-            raise damaged(self.path, f"its header counts {self.count:,} points, and it holds {room:,}")
-        return self.points_start + self.count * self.point_size
+        end = self.points_start + self.count * self.point_size
+        if room > self.count and (not rest or self._is_point(file, end)):
+            raise self._miscounted(f"{room:,}")
+        return end
+
+    def _is_point(self, file: BinaryIO, offset: int) -> bool:
+        """Whether the bytes at an offset, read as coordinates, lie in the header's box and are not mere padding."""
+        file.seek(offset)
+        stored, (high, low) = np.frombuffer(file.read(12), "<i4"), self.header["bounds"].T
+        xyz = stored * self.header["scales"] + self.header["offsets"]
+        return bool(stored.any() and ((low <= xyz) & (xyz <= high)).all())
+
+    def _miscounted(self, held: str) -> TfSegError:
+        return damaged(self.path, f"its header counts {self.count:,} points, and it holds {held}")
 
     def _read_chunk_table(self, file: BinaryIO) -> list[tuple[int, int]]:
         with decoding(self.path):
@@ -190,10 +215,29 @@ class Layout:
             file.seek(self.points_start)
             chunks = lazrs.read_chunk_table(file, vlr)
         room = sum(points for points, _ in chunks)
-        least = room if vlr.uses_variable_size_chunks() else room - vlr.chunk_size()
+        least = room if self.has_variable_chunks else room - vlr.chunk_size()
         if not least <= self.count <= room or sum(size for _, size in chunks) > self.size - self.points_start:
             raise damaged(self.path, f"its header promises {self.count:,} points, which its chunk table does not match")
         return chunks
+
+    def _check_last_chunk(self, file: BinaryIO) -> None:
+        """The table of a file with chunks of one size does not say how full the last one is."""
+        full, size = self.chunks[-1]
+        before = full * (len(self.chunks) - 1)
+        count = self.count - before
+        if not count and size <= self._empty_chunk_size:
+            return
+        file.seek(self.points_start + 8 + sum(size for _, size in self.chunks[:-1]))
+        if self.laszip.startswith(_LAYERED):  # Such a chunk states its count, after its first point.
+            held = int.from_bytes(file.read(self.point_size + 4)[self.point_size :], "little")
+            if held != count:
+                raise self._miscounted(f"{before + held:,}")
+        elif count <= CHUNK_SIZE:
+            # The decoder needs a chunk's very last byte for its last point.
+            with decoding(self.path), suppress(lazrs.LazrsError):
+                points = np.empty(count * self.point_size, np.uint8)
+                lazrs.decompress_points_with_chunk_table(file.read(size - 1), self.laszip, points, [(count, size - 1)])
+                raise self._miscounted("more")
 
     def _check_chunk_count(self, file: BinaryIO) -> None:
         """lazrs allocates for as many chunks as the table claims, and aborts the process if that fails."""
