@@ -319,8 +319,9 @@ def geo_keys(keys):
 @pytest.mark.parametrize(
     ("vlr", "units", "note"),
     [
-        (geo_keys({3072: 2154}), (1, 1, 1), None),
-        (geo_keys({3072: 2263}), (US_FOOT,) * 3, "US survey feet"),
+        (geo_keys({3072: 2154, 4096: 5720}), (1, 1, 1), None),
+        (geo_keys({3072: 2154}), (1, 1, 1), "nothing of height, so metres are assumed"),
+        (geo_keys({3072: 2263}), (US_FOOT,) * 3, "nothing of height, so US survey feet are assumed"),
         (geo_keys({3072: 32767, 3076: 9002}), (0.3048,) * 3, "feet"),
         (geo_keys({3072: 26910, 4099: 9002}), (1, 1, 0.3048), "metres in plan and feet in height"),
         (geo_keys({3072: 26910, 4096: 6360}), (1, 1, US_FOOT), "in height"),

@@ -12,7 +12,10 @@ DataRoot = Annotated[Path | None, Option(help="The folder of the dataset's raw d
 TrainFiles = Annotated[list[str] | None, Option("--train", help="Your labelled files, folders or patterns.")]
 ValFiles = Annotated[list[str] | None, Option("--val", help="Files to validate on; else a part is held out.")]
 LabelField = Annotated[str | None, Option(help="The field that holds the classes, if it has no usual name.")]
-Units = Annotated[str | None, Option(help="The coordinates' unit: m, ft, us-ft, cm, mm, in; or two, as in ft,m.")]
+Units = Annotated[
+    str | None,
+    Option(help="The coordinates' unit: m, ft, us-ft, cm, mm, in; two, as in ft,m; with what is up, as in m,y-up."),
+]
 Columns = Annotated[str | None, Option(help="The columns of a headerless file, such as x,y,z,_,label.")]
 ModelName = Annotated[str | None, Option(help="randlanet, ganet (the default), pointnet2, attan, or a plug-in.")]
 Recipe = Annotated[str | None, Option(help="paper (the default for a benchmark) or modern.")]

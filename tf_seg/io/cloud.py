@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tf_seg.errors import TfSegError
+from tf_seg.io.crs import Reference
+from tf_seg.io.units import METRES, UPRIGHT, Units
+from tf_seg.settings.classes import NO_LABEL
 
 COLOR_SCALES = (1, 255, 65535)
 
@@ -21,11 +24,11 @@ def color_peak(colors: np.ndarray | None) -> float:
 
 
 def class_codes(values: np.ndarray, source: str) -> np.ndarray:
-    """Labels as int64. Floats must be whole; NaN, which is how CloudCompare marks a point with no value, becomes 0."""
+    """Labels as int64. Floats must be whole; NaN, which is how a blank is read, becomes `NO_LABEL`."""
     if values.dtype.kind not in "biuf":
         raise TfSegError(f"{source} holds text, not class codes. Give each class a whole number.")
     if values.dtype.kind == "f":
-        values = np.where(np.isnan(values), 0, values)
+        values = np.where(np.isnan(values), NO_LABEL, values)
         wrong = (values != np.rint(values)) | (np.abs(values) > np.float64(2**53))
         if wrong.any():
             raise TfSegError(
@@ -42,21 +45,27 @@ class Cloud:
     Attributes:
         xyz: float64 `[N, 3]` in the file's own units. Rows that are not finite keep their place.
         colors: `[N, 3]` as stored; `color_scale` gives their full scale.
-        labels: int64 `[N]`, the file's own class codes.
+        labels: int64 `[N]`, the file's own class codes, and -1 where it has a blank.
         fields: every other numeric attribute, `[N]` each, under lower-case names.
-        units: metres per unit of x, y and z.
+        units: metres per unit of the two axes of the plan, and of height.
+        up: the axis of `xyz` that is vertical, and where it points: `z-up`, `z-down`, `y-up` or `y-down`.
+        crs: the coordinate reference system of a LAS file, with its `name`.
     """
 
     xyz: np.ndarray
     colors: np.ndarray | None = None
     labels: np.ndarray | None = None
     fields: dict[str, np.ndarray] = field(default_factory=dict)
-    units: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    units: Units = METRES
+    up: str = "z-up"
+    crs: Reference | None = None
 
     def __post_init__(self) -> None:
         self.xyz = np.asarray(self.xyz, np.float64)
         if self.xyz.ndim != 2 or self.xyz.shape[1] != 3:
             raise TfSegError(f"xyz has the shape {list(self.xyz.shape)}. Give an array of shape [N, 3].")
+        if self.up not in UPRIGHT:
+            raise TfSegError(f"up is {self.up!r}. Give one of {', '.join(UPRIGHT)}.")
         if self.colors is not None:
             self.colors = self._per_point("colors", self.colors, 3)
         if self.labels is not None:
@@ -82,16 +91,19 @@ class Cloud:
             None if self.labels is None else self.labels[rows],
             {name: values[rows] for name, values in self.fields.items()},
             self.units,
+            self.up,
+            self.crs,
         )
 
     @property
     def metres(self) -> np.ndarray:
-        """The coordinates in metres, as a new array."""
-        return self.xyz * np.asarray(self.units)
+        """The coordinates in metres with z up, as a new array."""
+        axes, signs = UPRIGHT[self.up]
+        return (self.xyz if axes[2] == 2 else self.xyz.take(axes, axis=1)) * np.multiply(self.units, signs)
 
     @staticmethod
     def concatenate(clouds: Iterable["Cloud"]) -> "Cloud":
-        """Joins clouds in order, with the attributes that all of them have. Mixed units become metres."""
+        """Joins clouds in order, with the attributes that all of them have. Mixed frames become metres with z up."""
         parts = list(clouds)
         if not parts:
             return Cloud(np.empty((0, 3)))
@@ -99,12 +111,15 @@ class Cloud:
         def joined(arrays: list) -> np.ndarray | None:
             return None if any(array is None for array in arrays) else np.concatenate(arrays)
 
-        same_units = len({tuple(part.units) for part in parts}) == 1
+        same_frame = len({(*part.units, part.up) for part in parts}) == 1
+        same_crs = same_frame and len({part.crs for part in parts}) == 1
         shared = [name for name in parts[0].fields if all(name in part.fields for part in parts)]
         return Cloud(
-            np.concatenate([part.xyz if same_units else part.metres for part in parts]),
+            np.concatenate([part.xyz if same_frame else part.metres for part in parts]),
             joined([part.colors for part in parts]),
             joined([part.labels for part in parts]),
             {name: np.concatenate([part.fields[name] for part in parts]) for name in shared},
-            parts[0].units if same_units else (1.0, 1.0, 1.0),
+            parts[0].units if same_frame else METRES,
+            parts[0].up if same_frame else "z-up",
+            parts[0].crs if same_crs else None,
         )

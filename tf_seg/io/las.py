@@ -6,14 +6,29 @@ import laspy
 import numpy as np
 
 from tf_seg.io.columns import AXES
-from tf_seg.io.crs import Reference, read_reference
+from tf_seg.io.crs import PROJECTION, RECORDS, Reference, read_reference
 from tf_seg.io.las_extras import Extra, read_extras
 from tf_seg.io.las_layout import EXTRA_BYTES, Layout
 from tf_seg.io.reader import Reader, integer_range
-from tf_seg.io.units import METRES, describe_units, in_degrees
+from tf_seg.io.units import describe_units, in_degrees
+from tf_seg.settings.classes import NO_LABEL
 
-_WKT = (b"LASF_Projection", 2112)
-_GEO_KEYS = (b"LASF_Projection", 34735)
+
+def _units_note(reference: Reference) -> str | None:
+    """What a user should know of the units: all but that the CRS puts each axis in metres, with z up."""
+    plan, _, height = reference.units
+    if reference.is_geographic:
+        note = "the CRS is in degrees but the coordinates are not, so metres are assumed"
+    elif reference.plan is None:
+        note = f"no readable CRS states the unit, so {describe_units(reference.units)} are assumed"
+    elif reference.height is None:
+        unit = describe_units(reference.units)
+        note = f"the CRS says {unit} in plan and nothing of height, so {unit} are assumed there too"
+    elif (plan, height, reference.up) == (1, 1, "z-up"):
+        return None
+    else:
+        note = f"the CRS says {describe_units(reference.units)}"
+    return f"{note}{', and z is a depth' * (reference.up == 'z-down')}; --units sets another"
 
 
 class LasReader(Reader):
@@ -24,29 +39,22 @@ class LasReader(Reader):
     def _open(self) -> list[tuple[str, np.dtype]]:
         layout = self.layout = Layout(self.path)
         self.count = layout.count
-        self.bounds = layout.header["bounds"].T[::-1].copy() if layout.count else None
+        # Some writers leave the box at zero.
+        has_box = layout.count and layout.header["bounds"].any()
+        self.bounds = layout.header["bounds"].T[::-1].copy() if has_box else None
         point_format = laspy.PointFormat(layout.point_format)
         self.standard_names = list(point_format.dimension_names)[3:]
         descriptors = b"".join(map(layout.read, layout.find(EXTRA_BYTES)))
         self.extras, self.descriptors = read_extras(descriptors, point_format.size, layout.point_size)
-        self._settle_units(read_reference(layout.payload(_WKT), layout.payload(_GEO_KEYS)))
+        records = {number: payload for number in RECORDS if (payload := layout.payload((PROJECTION, number)))}
+        reference = read_reference(records)
+        if self._is_in_degrees(reference):
+            raise in_degrees(self.path)
+        self.reference = reference if records else None
+        self.units, self.up, self.units_note = reference.units, reference.up, _units_note(reference)
         names = [*AXES, *self.standard_names, *(extra.name for extra in self.extras)]
         columns = self._columns(np.zeros((1, layout.point_size), np.uint8))
         return [(name, column.dtype) for name, column in zip(names, columns, strict=True)]
-
-    def _settle_units(self, reference: Reference) -> None:
-        self.crs = reference.name
-        if self._is_in_degrees(reference):
-            raise in_degrees(self.path)
-        plan = reference.plan or 1.0
-        self.units = (plan, plan, reference.height or plan)
-        if reference.is_geographic:
-            self.units_note = "the CRS is in degrees but the coordinates are not, so metres are assumed"
-        elif reference.plan is None:
-            self.units_note = f"no readable CRS states the unit, so {describe_units(self.units)} are assumed"
-        else:
-            self.units_note = None if self.units == METRES else f"the CRS says {describe_units(self.units)}"
-        self.units_note = self.units_note and f"{self.units_note}; --units sets another"
 
     def _is_in_degrees(self, reference: Reference) -> bool:
         """A CRS can be wrong or absent, so the coordinates have a say, and --units overrules one witness alone."""
@@ -73,7 +81,8 @@ class LasReader(Reader):
 
     def code_range(self, name: str) -> tuple[int, int]:
         if extra := self.extra(name):
-            return (0, -1) if extra.is_scaled else integer_range(extra.dtype)
+            low, high = integer_range(extra.dtype)
+            return (0, -1) if extra.is_scaled else (low if extra.no_data is None else min(low, NO_LABEL), high)
         dimension = laspy.PointFormat(self.layout.point_format).dimension_by_name(self.stored_names[name])
         return (0, int(dimension.max)) if dimension.kind == laspy.DimensionKind.BitField else super().code_range(name)
 

@@ -25,6 +25,7 @@ from tf_seg.io.las_layout import (
 )
 from tf_seg.io.output import Output
 from tf_seg.io.reader import CHUNK_SIZE, copy_bytes, damaged
+from tf_seg.settings.classes import NO_LABEL
 
 _NODE = np.dtype([("key", "<4i4"), ("offset", "<u8"), ("size", "<i4"), ("count", "<i4")])
 _ROOT_PAGE = 40
@@ -163,6 +164,8 @@ class LasCopy:
     def _store(self, rows: np.ndarray, name: str, values: np.ndarray) -> None:
         if extra := self.reader.extra(name):
             extra.stored(rows)[:] = values
+            if extra.no_data is not None:
+                extra.stored(rows)[values == NO_LABEL] = extra.no_data
         else:
             self.reader.standard(rows)[self.reader.stored_names[name]] = values.astype(self.reader.dtypes[name])
 

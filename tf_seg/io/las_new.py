@@ -7,13 +7,16 @@ from pathlib import Path
 import laspy
 import numpy as np
 
+from tf_seg.io.asprs import NEVER_CLASSIFIED
 from tf_seg.io.cloud import color_scale
 from tf_seg.io.columns import AXES, COLORS
-from tf_seg.io.las_copy import check_extras
+from tf_seg.io.crs import PROJECTION, records_with_wkt
+from tf_seg.io.las_copy import check_extras, check_plain_name
 from tf_seg.io.las_extras import describe
 from tf_seg.io.las_layout import EXTRA_BYTES, Key
 from tf_seg.io.output import MOST_DECIMALS, Output, storable
 from tf_seg.io.reader import Table
+from tf_seg.settings.classes import NO_LABEL
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +32,14 @@ class NewLas:
 
     def __init__(self, output: Output) -> None:
         self.output = output
-        if output.destination.name.lower().endswith(".copc.laz"):
-            raise output.refuse("the source has no COPC octree", "Write plain .laz")
+        check_plain_name(output)
         self.color_gain = self._color_gain()
         self.header = laspy.LasHeader(version="1.4", point_format=7 if self.color_gain else 6)
         self.header.generating_software = "tf-seg"
         self.header.global_encoding.wkt = True
+        if reference := output.reader.reference:
+            records = records_with_wkt(reference).items()
+            self.header.vlrs.extend(_record((PROJECTION, number), payload) for number, payload in records)
         self._choose_grid()
         placed = (*AXES, *(COLORS if self.color_gain else ()))
         self.targets = {name: self._target(name) for name in output.dtypes if name not in placed}
@@ -70,13 +75,14 @@ class NewLas:
             return name
         dimension = point_format.dimension_by_name(target)
         if name == output.label:
-            output.check_codes(int(dimension.min), int(min(dimension.max, 2**53)))
+            # The least value of a column with blanks is NaN or their code.
+            has_blanks = target == "classification" and not output.source_span(name).low > NO_LABEL
+            output.check_codes(NO_LABEL if has_blanks else int(dimension.min), int(min(dimension.max, 2**53)))
+            return target
         if dimension.kind == laspy.DimensionKind.FloatingPoint:
             fits = output.dtypes[name].kind == "f" or output.span(name).fits(-(2**53), 2**53)
         else:
-            fits = (name == output.label or name not in output.added) and output.span(name).fits(
-                dimension.min, dimension.max
-            )
+            fits = name not in output.added and output.span(name).fits(dimension.min, dimension.max)
         return target if fits else f"source_{name}"
 
     def write(self, path: Path) -> None:
@@ -106,5 +112,6 @@ class NewLas:
         for name in ("return_number", "number_of_returns"):
             points[name] = np.ones(len(points), np.uint8)
         for name, target in self.targets.items():
-            points[target] = table[name].astype(np.asarray(points[target]).dtype)
+            values = np.maximum(table[name], NEVER_CLASSIFIED) if target == "classification" else table[name]
+            points[target] = values.astype(np.asarray(points[target]).dtype)
         return points

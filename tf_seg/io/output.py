@@ -90,7 +90,11 @@ class Output:
 
     def span(self, name: str) -> Span:
         """The span of a column of the source, or of the labels."""
-        return self.codes if name == self.label else _measure(self.reader).get(name, Span())
+        return self.codes if name == self.label else self.source_span(name)
+
+    def source_span(self, name: str) -> Span:
+        """The span of a column before anything is replaced."""
+        return _measure(self.reader).get(name, Span())
 
     def changes(self, start: int, count: int) -> Table:
         """The replaced and added columns of `count` points from `start`."""

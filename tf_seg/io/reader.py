@@ -11,7 +11,9 @@ import numpy as np
 from tf_seg.errors import TfSegError
 from tf_seg.io.cloud import Cloud, class_codes
 from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_name, squeezed
-from tf_seg.io.units import METRES, Units, in_degrees, parse_units
+from tf_seg.io.crs import Reference
+from tf_seg.io.frame import Vouched, check_frame
+from tf_seg.io.units import METRES, Units, in_degrees, parse_units, parse_up
 
 CHUNK_SIZE = 1_000_000
 _FIRST_POINTS = 50_000
@@ -25,7 +27,8 @@ class ReadOptions:
 
     Attributes:
         columns: the names of the columns of a text file or a plain NumPy array, in order.
-        units: the unit of the coordinates, such as `ft`, or `ft,m` for plan and height.
+        units: the unit of the coordinates, such as `ft`, or `ft,m` for plan and height; then what is up, if it is not
+            z, as in `m,y-up`.
         label_field: the field that holds the classes, where it has none of the usual names.
     """
 
@@ -60,8 +63,8 @@ class Reader(ABC):
     Attributes:
         count: the number of points, where a header gives it.
         bounds: `[2, 3]`, the lowest and highest coordinates in the file's units, where a header gives them.
-        crs: the name of the coordinate reference system.
-        units: metres per unit of x, y and z.
+        reference: the coordinate reference system, where the file has a record of one.
+        units, up: as in `Cloud`.
         units_note: what was assumed about the units, if anything.
         label_field: the column that holds the classes.
         dtypes: the type of every column, under its canonical name. Text has the type `object`.
@@ -71,8 +74,9 @@ class Reader(ABC):
     is_las = False
     count: int | None = None
     bounds: np.ndarray | None = None
-    crs: str | None = None
+    reference: Reference | None = None
     units: Units = METRES
+    up = "z-up"
     units_note: str | None = "no unit is stated, so metres are assumed; --units sets another"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -86,6 +90,7 @@ class Reader(ABC):
         self.label_field = self._find_label_field()
         if options.units:
             self.units, self.units_note = parse_units(options.units), None
+            self.up = parse_up(options.units) or self.up
 
     @abstractmethod
     def _open(self) -> Sequence[tuple[str, np.dtype]]:
@@ -122,6 +127,11 @@ class Reader(ABC):
         exact = [canonical for canonical, stored in self.stored_names.items() if stored == name]
         loose = [canonical for canonical, stored in self.stored_names.items() if squeezed(stored) == squeezed(name)]
         return next((found for found in (*exact, plain_name(name), *loose) if found in self.dtypes), None)
+
+    @property
+    def crs(self) -> str | None:
+        """The name of the coordinate reference system."""
+        return self.reference.name if self.reference else None
 
     @property
     def _numeric(self) -> list[str]:
@@ -168,8 +178,15 @@ class Reader(ABC):
             raise damaged(self.path, f"its header promises {self.count:,} points, and it holds {total:,}")
 
     def chunks(self, size: int = CHUNK_SIZE) -> Iterator[Cloud]:
-        """Yields the points in order, `size` at a time. An empty file yields nothing."""
-        return map(self._cloud, self.tables(size))
+        """Yields the points in order, `size` at a time. An empty file yields nothing.
+
+        A file whose first chunk shows that it is not in the frame that it is taken to be in is refused.
+        """
+        stated = self.options.units or ""
+        for index, cloud in enumerate(map(self._cloud, self.tables(size))):
+            if index == 0:
+                check_frame(self.path, cloud, Vouched(units=bool(stated), up=bool(parse_up(stated))))
+            yield cloud
 
     def empty(self) -> Cloud:
         """A cloud of no points with this file's attributes."""
@@ -183,6 +200,8 @@ class Reader(ABC):
             class_codes(table[label], f"The field {label} of {self.path}") if label else None,
             {name: table[name] > 0 if name == "withheld" else table[name] for name in self.fields},
             self.units,
+            self.up,
+            self.reference,
         )
 
     def _given_columns(self, width: int) -> tuple[str, ...] | None:

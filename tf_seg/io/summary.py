@@ -51,7 +51,7 @@ def summarize(reader: Reader) -> Summary:
         count, valid, peak = count + len(cloud), valid + len(xyz), max(peak, color_peak(cloud.colors))
         low = np.minimum(low, [axis.min(initial=np.inf) for axis in xyz.T])
         high = np.maximum(high, [axis.max(initial=-np.inf) for axis in xyz.T])
-        sample.add(xyz * reader.units)
+        sample.add(cloud.metres)
         if cloud.labels is not None:
             codes, counts = np.unique(cloud.labels, return_counts=True)
             classes.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))

@@ -1,4 +1,4 @@
-"""Units of length, by the names that people give them."""
+"""Units of length and the direction of up, by the names that people give them."""
 
 import math
 
@@ -20,14 +20,35 @@ _NAMES = {
 }
 LENGTHS = {name.lower(): length for length, names in _NAMES.items() for name in names}
 
+# For each meaning of up: the stored axes that become x, y and z, and their signs. A depth is mirrored; y is turned.
+UPRIGHT = {
+    "z-up": ([0, 1, 2], (1, 1, 1)),
+    "z-down": ([0, 1, 2], (1, 1, -1)),
+    "y-up": ([0, 2, 1], (1, -1, 1)),
+    "y-down": ([0, 2, 1], (1, 1, -1)),
+}
+
 
 def parse_units(text: str) -> Units:
-    """Reads one unit for all axes, or `plan,height`."""
-    names = [name.strip() for name in text.lower().split(",")]
-    if len(names) > 2 or any(name not in LENGTHS for name in names):
+    """Reads one unit for all axes, or `plan,height`. What is up may follow."""
+    names = _words(text)[:-1] if parse_up(text) else _words(text)
+    if len(names) not in (1, 2) or any(name not in LENGTHS for name in names):
         choices = ", ".join(names[1] for names in _NAMES.values())
-        raise TfSegError(f"--units {text} is not known. Give one of {choices}, or two for plan and height, as in ft,m.")
+        raise TfSegError(
+            f"--units {text} is not known. Give one of {choices}, or two for plan and height, as in ft,m. "
+            f"One of {', '.join(UPRIGHT)} may follow, as in m,y-up."
+        )
     return LENGTHS[names[0]], LENGTHS[names[0]], LENGTHS[names[-1]]
+
+
+def parse_up(text: str) -> str | None:
+    """The key of `UPRIGHT` with which a statement of units ends, if any."""
+    last = _words(text)[-1]
+    return last if last in UPRIGHT else None
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.lower().split(",")]
 
 
 def describe_units(units: Units) -> str:

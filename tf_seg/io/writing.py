@@ -74,7 +74,10 @@ def write_labelled(
 
 
 def write_cloud(cloud: Cloud, path: str | Path) -> None:
-    """Writes a cloud in the format of the suffix, with its labels as `classification`. The file appears whole."""
+    """Writes a cloud in the format of the suffix, with its labels as `classification`. The file appears whole.
+
+    The coordinates stay in the cloud's units, and LAS or LAZ records its CRS.
+    """
     reader = _CloudReader(cloud)
     if cloud.labels is None:
         _write(Output(reader, Path(path), None, Span(), {}, {}))
@@ -173,10 +176,10 @@ def _warn_of_lost_reference(output: Output) -> None:
     reader, suffix = output.reader, output.destination.suffix.lower()
     if suffix in ("" if isinstance(reader, _CloudReader) else reader.path.suffix.lower(), ".labels"):
         return
-    if reader.is_las and suffix in _LAS_SUFFIXES:
+    if (reader.is_las or reader.reference) and suffix in _LAS_SUFFIXES:
         return
-    if reader.crs or reader.units != METRES:
-        lost = ", ".join(filter(None, (reader.crs, describe_units(reader.units))))
+    if reader.crs or reader.units != METRES or reader.up != "z-up":
+        lost = ", ".join(filter(None, (reader.crs, describe_units(reader.units), reader.up * (reader.up != "z-up"))))
         logger.warning("%s does not record the CRS and units of its coordinates (%s)", output.destination, lost)
 
 
@@ -184,7 +187,11 @@ class _CloudReader(Reader):
     """A cloud in memory, as a source for the writers."""
 
     def __init__(self, cloud: Cloud) -> None:
-        self.count, self.units = len(cloud), cloud.units
+        self.count, self.units, self.up = len(cloud), cloud.units, cloud.up
+        if cloud.crs and (cloud.crs.units, cloud.crs.up) == (tuple(cloud.units), cloud.up):
+            self.reference = cloud.crs
+        elif cloud.crs:
+            logger.warning("The CRS %s is left out, since the cloud is not in its units", cloud.crs.name)
         self.columns = list(zip(AXES, cloud.xyz.T, strict=True))
         if cloud.colors is not None:
             self.columns += zip(COLORS, cloud.colors.T, strict=True)

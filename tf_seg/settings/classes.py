@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+NO_LABEL = -1
+"""The code of a point whose label is blank."""
 IGNORED = -1
 """The index of a point that touches neither the loss nor the scores."""
 
@@ -37,7 +39,7 @@ class Classes:
     @property
     def unclassified(self) -> int:
         """The code of a point that cannot be labelled: 0, or -1 where 0 is a class."""
-        return -1 if 0 in self.known else 0
+        return NO_LABEL if 0 in self.known else 0
 
     def encode(self, codes: np.ndarray) -> np.ndarray:
         """Each code's class index, or `IGNORED`."""
@@ -48,6 +50,7 @@ class Classes:
         return np.where(known[found] == codes, indices[found], IGNORED).astype(np.int32)
 
     def undeclared(self, codes: np.ndarray) -> dict[int, int]:
-        """How often each code occurs that is neither in a class, nor ignored, nor dropped."""
-        values, counts = np.unique(codes[~np.isin(codes, [*self.known, *self.ignore, *self.drop])], return_counts=True)
+        """How often each code occurs that is neither a blank, nor in a class, nor ignored, nor dropped."""
+        declared = [NO_LABEL, *self.known, *self.ignore, *self.drop]
+        values, counts = np.unique(codes[~np.isin(codes, declared)], return_counts=True)
         return dict(zip(values.tolist(), counts.tolist(), strict=True))
