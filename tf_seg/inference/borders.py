@@ -8,43 +8,88 @@ import numpy as np
 
 from tf_seg.data.spool import Points, Spool, usable
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, Reader
+from tf_seg.io import Cloud, Reader, point_spacing
+from tf_seg.io.columns import AXES
+from tf_seg.io.crs import Reference
 from tf_seg.settings import Settings
 from tf_seg.settings.features import column_names
 from tf_seg.settings.run import read_arrays, write_arrays
 
 _MOST_LENT = 1_000_000
+_FIRST_POINTS = 50_000
+_NARROWEST_GAP = 10.0
 
 
 class Footprint(NamedTuple):
-    """A file's `[2, 2]` lower and upper corner in plan, in metres (NaN if it is empty), its CRS and its points."""
+    """Where a file lies.
+
+    Attributes:
+        box: the `[2, 2]` lower and upper corner in plan, in metres and without strays; NaN if the file is empty.
+        projection, datum: as in `Reference`; None where the file does not say.
+        size: the number of points.
+    """
 
     box: np.ndarray
-    crs: str | None
+    projection: str | None
     size: int
+    datum: str | None = None
 
 
 def footprint(reader: Reader) -> Footprint:
-    """From the header, or from one pass where that has no bounds."""
-    if reader.bounds is not None and reader.count is not None:
-        return Footprint((reader.bounds * reader.units)[:, :2], reader.crs, reader.count)
-    box, size = np.full((2, 2), np.nan), 0
-    for cloud in reader.chunks():
-        plan = np.concatenate([cloud.metres[np.isfinite(cloud.xyz).all(axis=1), :2], box])
-        box, size = np.stack([np.fmin.reduce(plan), np.fmax.reduce(plan)]), size + len(cloud)
-    return Footprint(box, reader.crs, size)
+    """From the header if the first points bear it out, and otherwise from one pass."""
+    reference, box, size = reader.reference or Reference(), _stated_box(reader), reader.count or 0
+    if box is None:
+        marks, size = [np.empty(0), np.empty(0)], 0
+        for cloud in reader.chunks():
+            plan = cloud.metres[np.isfinite(cloud.xyz).all(axis=1), :2]
+            marks = [_ends_of_metres(np.append(*pair)) for pair in zip(marks, plan.T, strict=True)]
+            size += len(cloud)
+        box = np.array([_without_strays(values) for values in marks]).T
+    return Footprint(box, reference.projection, size, reference.datum)
+
+
+def _stated_box(reader: Reader) -> np.ndarray | None:
+    """The header's box, unless points lie outside it, or at their density would leave most of it empty."""
+    if reader.bounds is None or not reader.count or not np.isfinite(reader.bounds).all():
+        return None
+    first = next(reader.tables(_FIRST_POINTS))
+    xyz = np.vstack([reader.bounds, np.stack([first[axis] for axis in AXES], axis=1)])
+    corners, plan = np.split(Cloud(xyz, units=reader.units, up=reader.up).metres[:, :2], [2])
+    box = np.sort(corners, axis=0)
+    area = reader.count * point_spacing(np.pad(plan, [(0, 0), (0, 1)])) ** 2
+    holds = _within(plan, box + np.array([[-1], [1]])).all()
+    return box if holds and np.prod(box[1] - box[0]) <= 2 * area else None
+
+
+def _ends_of_metres(values: np.ndarray) -> np.ndarray:
+    """The first and the last value within each metre, in order: few numbers that keep both the ends and the gaps."""
+    values = np.sort(values)
+    steps = np.diff(np.floor(values), prepend=-np.inf, append=np.inf) > 0
+    return values[steps[:-1] | steps[1:]]
+
+
+def _without_strays(values: np.ndarray) -> tuple[float, float]:
+    """The ends of sorted values, short of any gap that is wider than their middle half."""
+    if not len(values):
+        return np.nan, np.nan
+    widest = max(values[3 * len(values) // 4] - values[len(values) // 4], _NARROWEST_GAP)
+    groups = np.cumsum(np.diff(values, prepend=values[0]) > widest)
+    body = values[groups == groups[len(values) // 2]]
+    return body[0], body[-1]
 
 
 def find_neighbors(footprints: Sequence[Footprint], margin: float) -> list[list[int]]:
-    """For each file, those in its CRS that lie beside it, within `margin` metres.
+    """For each file, those that lie beside it, within `margin` metres, and state no other projection or datum.
 
     Files that lie on top of each other are repeated scans, or have each their own frame. They lend nothing to each
     other, nor to a third file that both adjoin, since there is no telling which of them belongs with it.
     """
-    boxes, frames = np.array([file.box for file in footprints]), np.array([str(file.crs) for file in footprints])
+    boxes = np.array([file.box for file in footprints])
+    frames = np.array([(file.projection or "", file.datum or "") for file in footprints])
     found = []
     for box, frame in zip(boxes, frames, strict=True):
-        near = np.flatnonzero((_shared(box, boxes) >= -margin).all(axis=1) & (frames == frame))
+        agrees = (frames == frame) | (frames == "") | (frame == "")
+        near = np.flatnonzero(((_shared(box, boxes) >= -margin) & agrees).all(axis=1))
         beside = near[~_on_top(box, boxes[near])]
         found.append([int(index) for index in beside if _on_top(boxes[index], boxes[beside]).sum() == 1])
     return found
