@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, default_suffix, open_cloud, read_cloud, write_labelled
+from tf_seg.io import Cloud, default_suffix, open_cloud, ply, read_cloud, write_labelled
 
 XYZ = [[0.5, 1, 2], [3, 4, 5], [6, 7, 8.25], [9, 10, 11]]
 FACES = [[0, 1, 2], [0, 1, 3], [0, 1, 2, 3], [1, 2, 3]]
@@ -37,7 +37,7 @@ def test_a_mesh_is_read_with_its_labels_and_written_with_its_faces(tmp_path, enc
     source, result = tmp_path / "a.ply", tmp_path / "b.ply"
     source.write_bytes(mesh(encoding, [2.0, 6.0, 65.0, np.nan], faces_first))
     cloud = read_cloud(source)
-    assert (cloud.xyz.tolist(), cloud.labels.tolist()) == (XYZ, [2, 6, 65, 0])
+    assert (cloud.xyz.tolist(), cloud.labels.tolist()) == (XYZ, [2, 6, 65, -1])
     write_labelled(open_cloud(source), result, np.array([9, 8, 7, 6]), extra={"score": np.full(4, 0.5, np.float32)})
     assert result.read_bytes() == mesh(encoding, [9, 8, 7, 6], faces_first, score=True)
     with pytest.raises(TfSegError, match="face elements would be lost"):
@@ -71,6 +71,65 @@ def test_text_declared_as_float32_keeps_map_coordinates_and_its_count_is_checked
     (tmp_path / name).write_bytes(f"{header}{row}|".replace("|", "\n").encode())
     with pytest.raises(TfSegError, match="promises 2 points, and it holds 1"):
         read_cloud(tmp_path / name)
+
+
+def seen_from(encoding, labels, score=False):
+    """PLY as photogrammetry writes it, with lists between and after the values of each vertex, and a face."""
+    order = ENCODINGS[encoding]
+    properties = ["float x", "float y", "list uchar int views", "float z", "short label", "list ushort float weights"]
+    rows = []
+    for index, label in enumerate(labels):
+        views, weights = range(index % 4), [0.5] * (index % 3)
+        values = [index, 2, len(views), *views, 3, label, len(weights), *weights, *[0.25] * score]
+        rows.append((f"ffB{len(views)}ifhH{len(weights) + score}f", values))
+    lines = ["ply", f"format {encoding} 1.0", f"element vertex {len(labels)}"]
+    lines += [f"property {item}" for item in properties + ["float score"] * score]
+    lines += ["element face 1", "property list uchar int vertex_indices", "end_header\n"]
+    return "\n".join(lines).encode() + b"".join(
+        struct.pack(order + form, *values) if order else " ".join(map(str, values)).encode() + b"\n"
+        for form, values in [*rows, ("B3i", [3, 0, 1, 1])]
+    )
+
+
+@pytest.mark.parametrize("count", [2, 50])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_lists_on_vertices_are_passed_over_and_kept(tmp_path, monkeypatch, encoding, count):
+    monkeypatch.setattr(ply, "_BLOCK_BYTES", 100)
+    source, result, labels = tmp_path / "a.ply", tmp_path / "b.ply", np.arange(count)
+    source.write_bytes(seen_from(encoding, labels))
+    cloud = read_cloud(source)
+    assert (cloud.xyz.tolist(), cloud.labels.tolist()) == ([[x, 2, 3] for x in range(count)], labels.tolist())
+    write_labelled(open_cloud(source), result, labels + 300, extra={"score": np.full(count, 0.25, np.float32)})
+    assert result.read_bytes() == seen_from(encoding, labels + 300, score=True)
+    with pytest.raises(TfSegError, match="would be lost"):
+        write_labelled(open_cloud(source), tmp_path / "b.laz", labels)
+    source.write_bytes(source.read_bytes()[:-20])
+    with pytest.raises(TfSegError, match="truncated"):
+        open_cloud(source)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_ply_header_that_counts_too_few_is_refused(tmp_path, encoding):
+    cloud = mesh(encoding, [1, 1, 1, 1], faces_first=True)
+    meshes = [cloud, mesh(encoding, [1, 1, 1, 1]), seen_from(encoding, [1, 1, 1, 1])]
+    for data in meshes:
+        (tmp_path / "a.ply").write_bytes(data.replace(b"vertex 4", b"vertex 3"))
+        with pytest.raises(TfSegError, match=r"a\.ply is truncated or corrupt"):
+            read_cloud(tmp_path / "a.ply")
+    (tmp_path / "a.ply").write_bytes(cloud + b"\r\n")
+    assert read_cloud(tmp_path / "a.ply").xyz.tolist() == XYZ
+
+
+@pytest.mark.parametrize("count", [0, 399])
+@pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])
+def test_a_pcd_header_that_counts_too_few_is_refused_but_padding_is_not(tmp_path, encoding, count):
+    path = tmp_path / "a.pcd"
+    pypcd4.PointCloud.from_xyz_points(np.float32(XYZ * 100)).save(path, pypcd4.Encoding(encoding))
+    path.write_bytes(path.read_bytes() + (b"\n" if encoding == "ascii" else b"\0") * 4000)
+    assert read_cloud(path).xyz.tolist() == XYZ * 100
+    path.write_bytes(path.read_bytes().replace(b"POINTS 400", b"POINTS %d" % count))
+    with pytest.raises(TfSegError, match=rf"a\.pcd.* {count} points"):
+        read_cloud(path)
 
 
 @pytest.mark.parametrize("order", "CF")

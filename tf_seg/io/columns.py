@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_seg.errors import TfSegError
+from tf_seg.io.units import LENGTHS
 
 AXES = ("x", "y", "z")
 COLORS = ("red", "green", "blue")
@@ -35,7 +36,13 @@ _SPELLINGS = {
     "scan_direction_flag": ("scandirectionflag",),
     "edge_of_flight_line": ("edgeofflightline",),
 }
-UNIT_SUFFIX = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
+_BRACKETS = re.compile(r"\s*[(\[][^()\[\]]*[)\]]$")
+DEGREES = -1.0
+_UNITS = {re.sub(r"\W", "_", name): length for name, length in LENGTHS.items()}
+_UNITS |= {"km": 1000.0, "dm": 0.1, "yd": 0.9144, "millimeters": 0.001, "centimeters": 0.01, "inch": 0.0254}
+_UNITS |= dict.fromkeys(("deg", "degree", "degrees", "dd"), DEGREES)
+# `in` is a unit only as the last word: `Z in ft` is in feet.
+_UNIT = re.compile(rf"(?:^|_)(?:in_)?(?!in_)({'|'.join(_UNITS)})(?:_.*)?$")
 
 
 def split_names(names: Any) -> Any:
@@ -45,7 +52,7 @@ def split_names(names: Any) -> Any:
 
 def plain_name(name: str) -> str:
     """A name in lower case with underscores, without a bracketed unit or CloudCompare's `scalar_`."""
-    return re.sub(r"\W+", "_", UNIT_SUFFIX.sub("", name.strip()).lower()).strip("_").removeprefix("scalar_")
+    return re.sub(r"\W+", "_", _BRACKETS.sub("", name.strip()).lower()).strip("_").removeprefix("scalar_")
 
 
 def squeezed(name: str) -> str:
@@ -53,12 +60,20 @@ def squeezed(name: str) -> str:
     return plain_name(name).replace("_", "")
 
 
+def named_unit(name: str) -> float | None:
+    """Metres per unit, or `DEGREES`, where a name such as `Z (ft NAVD88)` or `z_ft` states it."""
+    found = _UNIT.search(re.sub(r"\W+", "_", name.lower().replace("°", " deg")).strip("_"))
+    return _UNITS[found[1]] if found else None
+
+
 def canonical_names(stored: Sequence[str]) -> list[str]:
     """A distinct name for each column, under which all formats agree."""
     names = [plain_name(name) or f"column_{index + 1}" for index, name in enumerate(stored)]
     given = [squeezed(name) for name in stored]
+    unitless = [squeezed(_UNIT.sub("", name)) for name in names]
     for canonical, spellings in _SPELLINGS.items():
-        found = [given.index(spelling) for spelling in spellings if spelling in given]
+        known = unitless if canonical in AXES else given
+        found = [known.index(spelling) for spelling in (canonical, *spellings) if spelling in known]
         if found and canonical not in names:
             names[found[0]] = canonical
     distinct: dict[str, None] = {}
@@ -74,8 +89,7 @@ def canonical_names(stored: Sequence[str]) -> list[str]:
 def guess_columns(path: Path, sample: np.ndarray) -> tuple[str, ...]:
     """Names the columns of a headerless table from some of its rows, or asks where there is more than one reading."""
     rest = _guess_attributes(sample[np.isfinite(sample).all(axis=1), 3:], path.suffix.lower() == ".pts")
-    is_numbered = sample.shape[1] > 3 and len(sample) > 2 and (np.diff(sample[:, 0]) == 1).all()
-    if rest is None or is_numbered:
+    if rest is None or (rest and len(sample) and _are_point_names(sample[:, 0])):
         width = sample.shape[1]
         usual = {4: ("label",), 5: ("intensity", "label"), 6: COLORS, 7: (*COLORS, "label")}
         example = ",".join((*AXES, *usual.get(width, ("_",) * (width - 3))))
@@ -84,6 +98,12 @@ def guess_columns(path: Path, sample: np.ndarray) -> tuple[str, ...]:
             f"Name them in order, with _ for any that do not matter, as in --columns {example}."
         )
     return (*AXES, *rest)
+
+
+def _are_point_names(values: np.ndarray) -> bool:
+    """Whether a column is words, which are NaN here, or counts the points, perhaps with gaps."""
+    steps = np.diff(values[np.isfinite(values)])
+    return bool(np.isnan(values).all() or (len(steps) > 1 and steps.min() >= 1 and np.median(steps) == 1))
 
 
 def _guess_attributes(values: np.ndarray, is_pts: bool) -> tuple[str, ...] | None:

@@ -7,7 +7,8 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.columns import COLORS
-from tf_seg.io.reader import Reader, check_room, damaged, missing_extra, read_records
+from tf_seg.io.named import NamedReader, check_end
+from tf_seg.io.reader import check_room, damaged, missing_extra, read_records
 from tf_seg.io.table import Rows
 
 COMPRESSED_LIMIT = 50_000_000
@@ -17,7 +18,7 @@ _SHIFTS = {"red": 16, "green": 8, "blue": 0, "alpha": 24}
 _PADDING = "_"
 
 
-class PcdReader(Reader):
+class PcdReader(NamedReader):
     """Streams text and binary bodies. A compressed body is one block, which pypcd4 reads whole."""
 
     def _open(self) -> list[tuple[str, np.dtype]]:
@@ -33,14 +34,17 @@ class PcdReader(Reader):
             elif name != _PADDING:
                 # Text may hold more digits than its declared type, and map coordinates need them.
                 columns.append((name, np.dtype(np.float64) if self.encoding == "ascii" else dtype))
+        self._read_units([name for name, _ in columns])
         return columns
 
     def _read_header(self) -> dict[str, list[str]]:
         header: dict[str, list[str]] = {}
+        self.header_lines = 0
         with self.path.open("rb") as file:
             while "DATA" not in header and file.tell() < _HEADER_BYTES and (line := file.readline(_HEADER_BYTES)):
                 key, *values = line.decode(errors="replace").split() or [""]
                 header[key.upper()] = values
+                self.header_lines += 1
             self.start = file.tell()
         return header
 
@@ -58,15 +62,17 @@ class PcdReader(Reader):
 
     def _check_body(self) -> None:
         count, available = self.count or 0, self.path.stat().st_size - self.start
-        if self.encoding in ("ascii", "binary"):
-            least = self.record.itemsize if self.encoding == "binary" else 2 * len(self.stored) - 1
-            check_room(self.path, count, least, available)
+        if self.encoding == "ascii":
+            check_room(self.path, count, 2 * len(self.stored) - 1, available)
+        elif self.encoding == "binary" or not count:
+            check_room(self.path, count, self.record.itemsize, available)
+            check_end(self.path, count, self.start + count * self.record.itemsize, self.record.itemsize)
         elif count > COMPRESSED_LIMIT:
             raise TfSegError(
                 f"{self.path} claims {count:,} points, and the limit for compressed PCD is {COMPRESSED_LIMIT:,}. "
                 "Save it as binary PCD, PLY or LAZ, which have no limit."
             )
-        elif count:
+        else:
             with self.path.open("rb") as file:
                 file.seek(self.start)
                 packed, unpacked = struct.unpack("<II", file.read(8).ljust(8, b"\xff"))
@@ -76,7 +82,7 @@ class PcdReader(Reader):
     def _read(self, size: int) -> Iterator[list[np.ndarray]]:
         if self.encoding == "ascii":
             dtypes = (np.dtype(np.float64),) * len(self.stored)
-            yield from map(self._unpack, Rows(self.path, dtypes, start=self.start).columns())
+            yield from map(self._unpack, Rows(self.path, dtypes, start=self.header_lines).columns())
             return
         is_plain = self.encoding == "binary"
         for records in (

@@ -1,6 +1,8 @@
 """PLY, in text or binary of either byte order. The vertices are the cloud; other elements are located, not parsed."""
 
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -9,8 +11,9 @@ from typing import BinaryIO
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.reader import Reader, check_room, damaged, integer_range, read_records
-from tf_seg.io.table import Rows
+from tf_seg.io.named import NamedReader, check_end
+from tf_seg.io.reader import check_room, damaged, integer_range, read_records
+from tf_seg.io.table import TEXT, Dialect, Rows
 
 TYPE_NAMES = {
     **{"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort"},
@@ -21,6 +24,7 @@ _TYPES |= {"int64": "i8", "uint64": "u8"}
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _HEADER_BYTES = 1 << 20
 _BATCH = 1 << 16
+_BLOCK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,10 @@ def _property(words: list[str], order: str) -> Property:
     return Property(" ".join(words[1:]), np.dtype(order + _TYPES[words[0]]))
 
 
-def _skip_lines(file: BinaryIO, element: Element) -> bool:
-    """Moves past a text element, and says whether all of it was there."""
-    return sum(1 for _ in islice(filter(bytes.strip, file), element.count)) == element.count
+def _skip_lines(file: BinaryIO, element: Element) -> int | None:
+    """Moves past a text element, and counts its lines, the blank ones too; None if not all of it is there."""
+    filled = (number for number, line in enumerate(file, 1) if line.strip())
+    return next(islice(filled, element.count - 1, None), None) if element.count else 0
 
 
 def _skip_records(file: BinaryIO, element: Element, end: int) -> bool:
@@ -125,55 +130,128 @@ def _skip_records(file: BinaryIO, element: Element, end: int) -> bool:
     return True
 
 
-class PlyReader(Reader):
-    """Reads the vertices of a PLY file, which lie between the byte offsets `start` and `stop`."""
+@dataclass(frozen=True)
+class _WithLists(Dialect):
+    """Text vertices, in which each list, with its length, is one cell. `lists` gives their places."""
+
+    lists: tuple[int, ...] = ()
+
+    def split(self, line: str) -> list[str]:
+        cells = super().split(line)
+        for index in self.lists:
+            if index < len(cells) and cells[index].isdecimal():
+                stop = index + 1 + int(cells[index])
+                cells[index:stop] = ['"' + " ".join(cells[index:stop]) + '"'] if stop <= len(cells) else []
+        return cells
+
+
+class PlyReader(NamedReader):
+    """Reads the vertices of a PLY file, which lie between the byte offsets `start` and `stop`.
+
+    Attributes:
+        lists: the name of each list on a vertex, by its place among the properties. Lists are kept, but not read.
+        record: the type of a vertex without its lists.
+    """
 
     def _open(self) -> list[tuple[str, np.dtype]]:
         self.header = _read_header(self.path)
         vertex = next((element for element in self.header.elements if element.name.lower() == "vertex"), None)
-        if vertex is None or not vertex.properties:
+        values = [item for item in vertex.properties if item.length_type is None] if vertex else []
+        if vertex is None or not values:
             raise TfSegError(f"{self.path} has no vertex element. Export it as a point cloud or a mesh.")
-        if lists := [item.name for item in vertex.properties if item.length_type is not None]:
-            raise TfSegError(f"{self.path} has a list, {lists[0]}, on each vertex. Export it without that property.")
         self.vertex, self.count = vertex, vertex.count
-        self.record = np.dtype([(f"f{index}", item.dtype) for index, item in enumerate(vertex.properties)])
+        self.lists = {index: item.name for index, item in enumerate(vertex.properties) if item.length_type is not None}
+        self.record = np.dtype([(f"f{index}", item.dtype) for index, item in enumerate(values)])
         self.is_text = self.header.encoding == "ascii"
         least = 2 * len(vertex.properties) - 1 if self.is_text else self.record.itemsize
         check_room(self.path, vertex.count, least, self.path.stat().st_size - self.header.size)
-        self._locate()
+        lines = self._locate()
+        self._read_units([item.name for item in values])
         if not self.is_text:
-            return [(item.name, item.dtype) for item in vertex.properties]
+            return [(item.name, item.dtype) for item in values]
         # Text may hold more digits than its declared type, and map coordinates need them.
-        dtypes = (np.dtype(np.float64),) * len(vertex.properties)
-        self.rows = Rows(self.path, dtypes, start=self.start, stop=self.stop)
-        self.rows.check_end()
-        return [(item.name, dtypes[0]) for item in vertex.properties]
+        number = np.dtype(np.float64)
+        dtypes = tuple(number if item.length_type is None else TEXT for item in vertex.properties)
+        self.rows = Rows(self.path, dtypes, _WithLists(lists=tuple(self.lists)) if self.lists else Dialect(), *lines)
+        return [(item.name, number) for item in values]
 
     @property
     def other_elements(self) -> list[Element]:
-        """What the file holds besides its vertices."""
-        return [element for element in self.header.elements if element.count and element is not self.vertex]
+        """What the file holds besides the values of its vertices."""
+        others = [element for element in self.header.elements if element.count and element is not self.vertex]
+        return [*others, *(Element(name, self.vertex.count, self.vertex.last_line) for name in self.lists.values())]
 
-    def _locate(self) -> None:
-        end = self.path.stat().st_size
+    def _locate(self) -> tuple[int, int | None]:
+        """Finds the vertices and checks that the elements fill the file. Returns the range of lines of text ones."""
+        end, line = self.path.stat().st_size, len(self.header.lines)
         self.start, self.stop = self.header.size, end
         if self.is_text and not self.other_elements:
-            return
+            return line, None
         with self.path.open("rb") as file:
             file.seek(self.header.size)
             for element in self.header.elements:
                 start = file.tell()
-                if not (_skip_lines(file, element) if self.is_text else _skip_records(file, element, end)):
+                length = _skip_lines(file, element) if self.is_text else 0 if self._skip(file, element, end) else None
+                if length is None:
                     raise damaged(self.path, f"it ends within its {element.count:,} {element.name} items")
                 if element is self.vertex:
-                    self.start, self.stop = start, file.tell()
+                    self.start, self.stop, lines = start, file.tell(), (line, line + length)
+                line += length
+            check_end(self.path, self.vertex.count, file.tell(), 1 if self.other_elements else self.record.itemsize)
+        return lines
+
+    def _skip(self, file: BinaryIO, element: Element, end: int) -> bool:
+        if element is not self.vertex or not self.lists:
+            return _skip_records(file, element, end)
+        return sum(len(sizes) for _, sizes in self._measure(file)) == element.count
+
+    def _measure(self, file: BinaryIO) -> Iterator[tuple[bytes, np.ndarray]]:
+        """Yields runs of binary vertices, with the `[vertices, properties]` sizes of their parts, as far as they go."""
+        fixed = np.array([(item.length_type or item.dtype).itemsize for item in self.vertex.properties])
+        steps, after = [], 0
+        for index in self.lists:
+            item = self.vertex.properties[index]
+            length = struct.Struct(self.header.byte_order + {1: "B", 2: "H", 4: "I", 8: "Q"}[fixed[index]])
+            steps.append((int(fixed[after:index].sum()), length.unpack_from, length.size, item.dtype.itemsize))
+            after = index + 1
+        left, rest = self.vertex.count, int(fixed[after:].sum())
+        while left:
+            data, position, lengths = file.read(_BLOCK_BYTES), 0, list[int]()
+            with suppress(struct.error, OverflowError):  # The end of the block.
+                for _ in range(left):
+                    for gap, unpack, width, size in steps:
+                        lengths.append(min(unpack(data, position + gap)[0] * size, _BLOCK_BYTES))
+                        position += gap + width + lengths[-1]
+                    position += rest
+            sizes = np.tile(fixed, (len(lengths) // len(steps), 1))
+            sizes[:, list(self.lists)] += np.array(lengths[: len(sizes) * len(steps)], int).reshape(-1, len(steps))
+            sizes = sizes[sizes.sum(axis=1).cumsum() <= len(data)]
+            if not len(sizes):
+                return
+            file.seek(sizes.sum() - len(data), 1)
+            left -= len(sizes)
+            yield data[: sizes.sum()], sizes
+
+    def listed_vertices(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yields runs of binary vertices with lists: their bytes, which are outside the lists, and where each ends."""
+        is_value = [item.length_type is None for item in self.vertex.properties]
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            for data, sizes in self._measure(file):
+                mask = np.tile(is_value, len(sizes)).repeat(sizes.ravel())
+                yield np.frombuffer(data, np.uint8).copy(), mask, sizes.sum(axis=1).cumsum()
 
     def code_range(self, name: str) -> tuple[int, int]:
         return integer_range(self.record[list(self.dtypes).index(name)])
 
     def _read(self, size: int) -> Iterator[list[np.ndarray]]:
         if self.is_text:
-            yield from self.rows.columns()
+            for columns in self.rows.columns():
+                yield [column for index, column in enumerate(columns) if index not in self.lists]
             return
-        for records in read_records(self.path, self.start, self.record, self.vertex.count, size):
+        for records in (
+            (data[is_value].view(self.record) for data, is_value, _ in self.listed_vertices())
+            if self.lists
+            else read_records(self.path, self.start, self.record, self.vertex.count, size)
+        ):
             yield [records[name] for name in self.record.names or ()]

@@ -1,15 +1,21 @@
 """Delimited text to columns and back, a block of lines at a time.
 
-Arrow parses a clean block directly. A block that it rejects is tidied line by line and parsed again.
+Arrow parses a clean block directly. Any other is split by the `csv` module, joined again in regular form, and parsed.
 """
 
-import codecs
+import csv
+import io
+import json
 import logging
 import re
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 import numpy as np
 import numpy.typing as npt
@@ -22,209 +28,246 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 20
+TEXT = np.dtype(object)
 _SPREADSHEET_ERRORS = ("#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 MISSING = ("", "NA", "N/A", "n/a", "null", "NULL", "None", *_SPREADSHEET_ERRORS)
-# A spreadsheet's error in the first column, in any language, must not turn its row into a comment.
-COMMENT = re.compile(rb'[ \t"]*(//|#(?!N/A|NV\b|#+[,;\t]|[A-Z/0]+[!?]))')
-TEXT = np.dtype(object)
-CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_NUMBER = re.compile(
+    r"(?ai:[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity))|"
+    + "|".join(map(re.escape, MISSING[1:]))
+)
+_NO_CONTROL = dict.fromkeys({*range(32), 127} - set(b"\t\n"))
 _MOST_STRAY_BYTES = 2
 _TAIL_BYTES = 1 << 12
 
 
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Opens text in the encoding that its BOM states, or as UTF-8 with any other bytes carried along as they are."""
+    try:
+        with path.open("rb") as file:
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek()[:3]), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise damaged(path, f"it is not whole {error.encoding} text") from error
+
+
+def encoded(text: str) -> bytes:
+    """The bytes of text from `open_text`."""
+    return text.encode(errors="surrogateescape")
+
+
+def count_numbers(cells: Sequence[str]) -> int:
+    """How many cells are numbers, with either decimal mark, or say that they are missing."""
+    return len(list(filter(_NUMBER.fullmatch, cells)))
+
+
+def is_comment(cells: Sequence[str], has_point_names: bool = True) -> bool:
+    """Whether a line is a comment, and not a row that begins with a name such as `#15` or a spreadsheet's error."""
+    if not cells[0].startswith(("#", "//")):
+        return False
+    return count_numbers(cells[1:]) < 2 or not (has_point_names or re.match(r"(#|//)[^-+.\d\s]", cells[0]))
+
+
+def is_count(cells: Sequence[str]) -> bool:
+    """Whether a line is a lone whole number."""
+    return cells[0].isdecimal() and not any(cells[1:])
+
+
 @dataclass(frozen=True)
 class Dialect:
-    """How the rows of a table are written.
-
-    Attributes:
-        delimiter: a space stands for any run of spaces and tabs.
-        header: the line of names, which recurs where files were joined.
-        has_counts: whether a lone number is the point count of the next scan, as in PTS.
-    """
+    """How the rows of a table are written. A space as the delimiter stands for any run of spaces and tabs."""
 
     delimiter: str = " "
     decimal: str = "."
-    header: bytes | None = None
-    has_counts: bool = False
+
+    def lines(self, text: str, width: int = 3) -> list[str]:
+        """Cuts text into lines. A quoted cell may go on over several, which then leave blank lines after it."""
+        if '"' not in text:
+            return text.split("\n")
+        # Between two lone quotes in different rows lie at least `width - 1` delimiters.
+        mark = re.escape(self.delimiter)
+        cell = rf'(?<![^{mark}\n])"(?:[^"{mark}]|"")*+(?:{mark}(?:[^"{mark}]|"")*+){{,{max(width - 2, 0)}}}"'
+        found = re.findall(rf'((?:[^"\n]++|"[^"\n]*+"(?![^{mark}\n])|{cell}|")*+)\n', text + "\n")
+        return [part for line in found for part in (line, *[""] * line.count("\n"))]
+
+    def split(self, line: str) -> list[str]:
+        """The cells of a line. Where its quotes do not pair up, they are ordinary characters."""
+        if '"' in line:
+            regular = line.strip().replace("\t", " ") if self.delimiter == " " else line.strip(" ")
+            with suppress(csv.Error):
+                (cells,) = csv.reader([regular], delimiter=self.delimiter, skipinitialspace=True, strict=True)
+                return list(map(str.strip, cells))
+        return line.split() if self.delimiter == " " else list(map(str.strip, line.split(self.delimiter)))
+
+    def names(self, line: str) -> list[str]:
+        """The cells of a line of names, which may be written as a comment, and with a space before a unit."""
+        line = line.lstrip("#/% ")
+        return self.split(re.sub(r"\s+(?=[(\[])", "", line) if self.delimiter == " " else line)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The rows of delimited text between two byte offsets of a file."""
+    """The rows of delimited text. Every line is a row, is known to hold no point, or is refused by its number.
+
+    Attributes:
+        start, stop: the range of lines, counted from 0.
+        header: the names, which recur where files were joined.
+        count: the point count above the first row. A lone number among the rows is then the next scan's, as in PTS.
+        has_point_names: whether the first column is other than a coordinate.
+    """
 
     path: Path
     dtypes: tuple[np.dtype, ...]
     dialect: Dialect = Dialect()
     start: int = 0
     stop: int | None = None
+    header: Sequence[str] = ()
+    count: int | None = None
+    has_point_names: bool = False
 
     def columns(self) -> Iterator[list[np.ndarray]]:
         """Yields the values of each block."""
-        for _, table in self._parsed():
+        for _, table in self._parsed(keeps_spelling=False):
             yield [_to_numpy(column, dtype) for column, dtype in zip(table.columns, self.dtypes, strict=True)]
 
     def cells(self) -> Iterator[list["pa.ChunkedArray"]]:
         """Yields the cells of each block as the bytes that the file has."""
-        for block, _ in self._parsed():
+        for block, _ in self._parsed(keeps_spelling=True):
             yield self._parse(block, (TEXT,) * len(self.dtypes)).columns
 
     def check_end(self) -> None:
-        """Refuses at once a file that was cut off within its last row."""
+        """Refuses a file that was cut off within its last row, before any work is done on the rest."""
         with self.path.open("rb") as file:
-            stop = self.path.stat().st_size if self.stop is None else self.stop
-            file.seek(max(self.start, stop - _TAIL_BYTES))
-            _, newline, last = file.read(stop - file.tell()).rpartition(b"\n")
-        if newline and last.strip():
-            list(replace(self, start=stop - len(last)).columns())
+            file.seek(max(self.path.stat().st_size - _TAIL_BYTES, 0))
+            cells = self.dialect.split(re.split("[\r\n]", file.read().decode(errors="replace"))[-1])
+        if count_numbers(cells) and len(cells) < len(self.dtypes):
+            deque(self.columns(), maxlen=0)
 
-    def _parsed(self) -> Iterator[tuple[bytes, "pa.Table"]]:
-        for offset, block in self._blocks():
-            table = self._try(block)
-            # A spreadsheet's empty row parses, as missing values, and a comment may parse as text.
-            if table is None or table.column(0).null_count or self.dtypes[0] == TEXT:
-                lines = self._tidy(block, offset)
-                block = b"\n".join([*lines, b""])
-                table = self._try(block)
-                if table is None:
-                    raise self._refusal(lines, offset)
+    def _parsed(self, keeps_spelling: bool) -> Iterator[tuple[bytes, "pa.Table"]]:
+        counts, total = [self.count or 0], 0
+        stray = re.compile(rb'"(?<![^%b\n]")[^"]*+(?:""[^"]*+)*+(?!"[%b\n])' % ((self.dialect.delimiter.encode(),) * 2))
+        for first, length, block in self._blocks():
+            table = self._parse(block, self.dtypes)
+            # Arrow lets a lone quote swallow the lines after it, and drops the quotes of a cell such as `"A" north`.
+            is_misquoted = b'"' in block and (len(table or ()) != length or (keeps_spelling and stray.search(block)))
+            if table is None or is_misquoted or self._has_gaps(table):
+                lines = self._tidy(block.decode(errors="surrogateescape"), first, counts)
+                block = encoded("\n".join(lines))
+                if (table := self._parse(block, self.dtypes)) is None:
+                    raise self._refusal(lines, first)
+            total += len(table)
             yield block, table
+        if self.count is not None and total != sum(counts):
+            raise TfSegError(
+                f"{self.path} has count lines that promise {sum(counts):,} points, and it holds {total:,}. "
+                "Copy or export it again, or correct the count."
+            )
 
-    def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        with self.path.open("rb") as file:
-            stop = self.path.stat().st_size if self.stop is None else self.stop
-            offset = self.start
-            while offset < stop:
-                file.seek(offset)
-                block = file.read(min(BLOCK_BYTES, stop - offset))
-                if offset + len(block) < stop:
-                    block = block[: (block.rfind(b"\n") + 1) or (block.rfind(b"\r") + 1)]
-                if not block:
-                    raise damaged(self.path, f"line {self._line_at(offset):,} has no end")
-                yield offset, block
-                offset += len(block)
+    def _blocks(self) -> Iterator[tuple[int, int, bytes]]:
+        """Yields runs of whole lines, each after the number of its first line and its length in lines."""
+        with open_text(self.path) as file:
+            done = sum(1 for _ in islice(file, self.start))
+            while done != self.stop and (block := encoded(file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES))):
+                length = 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))
+                if self.stop is not None and done + length > self.stop:
+                    length = self.stop - done
+                    block = b"\n".join(block.split(b"\n")[:length])
+                yield done + 1, length, block
+                done += length
 
     def _parse(self, block: bytes, dtypes: Sequence[np.dtype]) -> "pa.Table":
+        """None where a line does not parse."""
         import pyarrow as pa
-        from pyarrow import csv
+        from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
         types = {str(i): pa.binary() if dtype == TEXT else pa.from_numpy_dtype(dtype) for i, dtype in enumerate(dtypes)}
-        may_be_missing = self.dialect.delimiter != " " and all(dtype.kind in "fO" for dtype in dtypes)
-        return csv.read_csv(
-            pa.BufferReader(block),
-            csv.ReadOptions(column_names=list(types), use_threads=False),
-            csv.ParseOptions(delimiter=self.dialect.delimiter),
-            csv.ConvertOptions(
-                column_types=types,
-                null_values=MISSING if may_be_missing else MISSING[1:] if dtypes[0].kind in "fO" else (),
-                decimal_point=self.dialect.decimal,
-            ),
-        )
+        # Between spaces, an empty cell is only a second space.
+        missing = MISSING[self.dialect.delimiter == " " :] if all(dtype.kind in "fO" for dtype in dtypes) else ()
+        with suppress(pa.ArrowInvalid):
+            return read_csv(
+                pa.BufferReader(block or b"\n"),
+                ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
+                ParseOptions(delimiter=self.dialect.delimiter),
+                ConvertOptions(column_types=types, null_values=missing, decimal_point=self.dialect.decimal),
+            )
 
-    def _try(self, block: bytes) -> "pa.Table | None":
-        import pyarrow as pa
+    def _has_gaps(self, table: "pa.Table") -> bool:
+        """Whether a spreadsheet's empty row may have parsed, as missing values."""
+        return all(column.null_count for column, dtype in zip(table.columns, self.dtypes, strict=True) if dtype != TEXT)
 
-        try:
-            return self._parse(block, self.dtypes)
-        except pa.ArrowInvalid:
-            return None
+    def _tidy(self, block: str, first: int, counts: list[int]) -> list[str]:
+        """The lines in regular form. Those with no point become empty, and the counts among them go to `counts`."""
+        width, split, join = len(self.dtypes), self.dialect.split, self.dialect.delimiter.join
+        lines = self.dialect.lines(block.replace("\ufeff", ""), width)
+        if block.translate(_NO_CONTROL) != block:
+            lines = [self._mend(line, first + index) for index, line in enumerate(lines)]
+        for index, line in enumerate(lines):
+            cells = split(line)
+            if not any(cells) or cells == self.header or is_comment(cells, self.has_point_names):
+                cells = []
+            elif self.count is not None and is_count(cells):
+                counts.append(int(cells[0]))
+                cells = []
+            while len(cells) > width and not cells[-1]:
+                cells.pop()
+            lines[index] = join(['"' + cell.replace('"', '""') + '"' for cell in cells] if '"' in line else cells)
+        return lines
 
-    def _tidy(self, block: bytes, offset: int) -> list[bytes]:
-        """The block's lines with regular spacing. Lines that hold no point become empty, and keep their place."""
-        lines = block.splitlines()
-        if CONTROL.search(block):
-            first = self._line_at(offset)
-            lines = [self._mend(line, first + i) if CONTROL.search(line) else line for i, line in enumerate(lines)]
-        delimiter, width = self.dialect.delimiter.encode(), len(self.dtypes)
-        padding = b' \t"' + delimiter
-
-        def tidy(line: bytes) -> bytes:
-            line = line.removeprefix(codecs.BOM_UTF8)
-            content = line.strip(padding)
-            is_count = self.dialect.has_counts and content.isdigit()
-            if not content or is_count or COMMENT.match(line) or line == self.dialect.header:
-                return b""
-            if delimiter == b" ":
-                return b" ".join(line.split())
-            line = line.strip(b" ").replace(delimiter + b' "', delimiter + b'"')
-            while line.endswith(delimiter) and _width(line, delimiter) > width:
-                line = line[:-1].rstrip(b" ")
+    def _mend(self, line: str, number: int) -> str:
+        """Drops a stray control byte, or takes it for a delimiter, where that gives a better row."""
+        dropped = line.translate(_NO_CONTROL)
+        if not 0 < len(line) - len(dropped) <= _MOST_STRAY_BYTES:
             return line
 
-        return [tidy(line) for line in lines]
+        def merit(option: str) -> tuple[bool, int]:
+            cells = self.dialect.split(option)
+            return len(cells) == len(self.dtypes) or not any(cells), count_numbers(cells)
 
-    def _mend(self, line: bytes, number: int) -> bytes:
-        """Takes a control byte for a delimiter where the line lacks one, and drops it otherwise."""
-        if len(CONTROL.findall(line)) > _MOST_STRAY_BYTES:
-            raise damaged(self.path, f"line {number:,} holds binary data")
-        delimiter = self.dialect.delimiter.encode()
-        mended = CONTROL.sub(b"", line)
-        if mended.strip() and _width(mended, delimiter) < len(self.dtypes):
-            mended = CONTROL.sub(delimiter, line)
-        if mended.strip():
-            logger.warning("%s, line %d, has a stray control byte; read as %s", self.path, number, _shown(mended))
+        mended = max(line, dropped, line.translate(dict.fromkeys(_NO_CONTROL, self.dialect.delimiter)), key=merit)
+        if mended != line and mended.strip():
+            logger.warning("%s, line %d, has a stray control byte; read as %r", self.path, number, mended[:120])
         return mended
 
-    def _refusal(self, lines: list[bytes], offset: int) -> TfSegError:
-        """Names the first line that does not parse, found by bisection."""
-        low, high = 0, len(lines)
-        while high - low > 1:
-            middle = (low + high) // 2
-            is_sound = self._try(b"\n".join([*lines[low:middle], b""])) is not None
-            low, high = (middle, high) if is_sound else (low, middle)
-        found, width = _width(lines[low], self.dialect.delimiter.encode()), len(self.dtypes)
+    def _refusal(self, lines: list[str], first: int) -> TfSegError:
+        def fails(last: int) -> bool:
+            return self._parse(encoded("\n".join(lines[: last + 1])), self.dtypes) is None
+
+        index = bisect_left(range(len(lines)), True, key=fails)
+        found, width = len(self.dialect.split(lines[index])), len(self.dtypes)
         fault = (
-            f"has {found} value{'s' * (found != 1)} where {width} are expected, so the file may be truncated"
+            f"has {found} value{'s' * (found != 1)} where {width} are expected"
             if found != width
             else f"has a value that is not a plain number with {self.dialect.decimal!r} as its decimal mark"
         )
-        number = self._line_at(offset) + low
-        return TfSegError(f"{self.path}, line {number}, {fault}: {_shown(lines[low])}. Correct or remove the line.")
-
-    def _line_at(self, offset: int) -> int:
-        with self.path.open("rb") as file:
-            sizes = (min(BLOCK_BYTES, offset - start) for start in range(0, offset, BLOCK_BYTES))
-            return 1 + sum(block.count(b"\n") or block.count(b"\r") for block in map(file.read, sizes))
-
-
-def _width(line: bytes, delimiter: bytes) -> int:
-    line = re.sub(rb'"[^"]*"', b"_", line) if b'"' in line else line
-    return len(line.split()) if delimiter == b" " else line.count(delimiter) + 1
-
-
-def _shown(line: bytes) -> str:
-    return repr(line[:120].decode(errors="replace"))
+        return TfSegError(
+            f"{self.path}, line {first + index}, {fault}: {repr(lines[index])[:120]}. "
+            "Correct or remove the line, or copy the file again if it is damaged."
+        )
 
 
 def _to_numpy(column: "pa.ChunkedArray", dtype: np.dtype) -> np.ndarray:
-    if dtype == TEXT or column.null_count or not len(column):
-        return column.to_numpy()
     # Arrow's own conversion imports pandas, which takes longer than reading a small file.
-    return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])
+    is_plain = dtype != TEXT and column.num_chunks == 1 and not column.null_count
+    return np.from_dlpack(column.chunk(0)) if is_plain else column.to_numpy()
 
 
-def read_table(path: str | Path, columns: int | None = None, dtype: npt.DTypeLike = np.float64) -> Iterator[np.ndarray]:
-    """Yields `[rows, columns]` arrays from headerless numbers, separated by white space or commas.
+def read_table(path: str | Path, columns: int, dtype: npt.DTypeLike = np.float64) -> Iterator[np.ndarray]:
+    """Yields `[rows, columns]` arrays from headerless numbers, separated by white space.
 
     Blank lines are skipped. A stray control byte is mended, with a warning that names the line. Parsing releases the
-    GIL, so threads can read several files at once. `columns` is the width to insist on; by default, the first line's.
+    GIL, so threads can read several files at once.
     """
-    path = Path(path)
     try:
-        with path.open("rb") as file:
-            lines = file.read(1 << 12).removeprefix(codecs.BOM_UTF8).splitlines()
+        for block in Rows(Path(path), (np.dtype(dtype),) * columns).columns():
+            if len(block[0]):
+                yield np.stack(block, axis=1)
     except OSError as error:
         raise TfSegError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    rows = (line for line in lines if line.strip() and not COMMENT.match(line))
-    first = next((line for line in rows if not CONTROL.search(line)), b"0")
-    delimiter = "," if b"," in first else " "
-    dtypes = (np.dtype(dtype),) * (columns or _width(first, delimiter.encode()))
-    for block in Rows(path, dtypes, Dialect(delimiter)).columns():
-        if len(block[0]):
-            yield np.stack(block, axis=1)
 
 
-def write_rows(file: BinaryIO, columns: Sequence["np.ndarray | pa.ChunkedArray"], dialect: Dialect) -> None:
+def write_rows(
+    file: BinaryIO, columns: Sequence["np.ndarray | pa.ChunkedArray"], dialect: Dialect, quotes: bool = True
+) -> None:
     """Appends rows. Cells that were read as bytes go back as they came, and numbers take their shortest exact form."""
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -240,8 +283,8 @@ def write_rows(file: BinaryIO, columns: Sequence["np.ndarray | pa.ChunkedArray"]
                 return text.cast(pa.binary())
             column = text.cast(pa.binary())
         text = pa.array(column, pa.binary()) if isinstance(column, np.ndarray) else column
-        needs_quotes = pc.match_substring_regex(text, f'["{dialect.delimiter}]' + "|^$" * (dialect.delimiter == " "))
-        if not pc.any(needs_quotes).as_py():
+        special = r'["\s]|^$' if dialect.delimiter == " " else rf'["\n{dialect.delimiter}]'
+        if not quotes or not pc.any(needs_quotes := pc.match_substring_regex(text, special)).as_py():
             return text
         return pc.if_else(needs_quotes, joined(b'"', pc.replace_substring(text, '"', '""'), b'"'), text)
 

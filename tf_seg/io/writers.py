@@ -13,23 +13,32 @@ from tf_seg.io.columns import AXES, COLORS
 from tf_seg.io.output import Output, storable
 from tf_seg.io.ply import TYPE_NAMES, PlyReader
 from tf_seg.io.reader import CHUNK_SIZE, Table, copy_bytes
-from tf_seg.io.table import Dialect, Rows, write_rows
+from tf_seg.io.table import TEXT, Dialect, Rows, encoded, open_text, write_rows
 from tf_seg.io.text import TextReader
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
+# How a cell begins that a spreadsheet would run as a formula.
+_FORMULA = r"^[=+\-@]"
+
+
+def _pack(table: Table, dtypes: Mapping[str, np.dtype]) -> np.ndarray:
+    return np.rec.fromarrays([table[name] for name in dtypes], np.dtype(list(dtypes.items())))
 
 
 def _write_records(file: BinaryIO, tables: Iterable[Table], dtypes: Mapping[str, np.dtype]) -> None:
     for table in tables:
-        file.write(np.rec.fromarrays([table[name] for name in dtypes], np.dtype(list(dtypes.items()))).tobytes())
+        file.write(_pack(table, dtypes).tobytes())
 
 
-def _edited_cells(output: Output, rows: Rows) -> Iterator[list]:
-    """The columns of a text source as it spells them, with the changes made."""
+def _edited_cells(output: Output, rows: Rows, lists: Iterable[int] = ()) -> Iterator[list]:
+    """The columns of a text source as it spells them, with the changes made. `lists` places a PLY vertex's lists."""
     start = 0
+    names: list[str | int] = list(output.reader.dtypes)
+    for index in lists:
+        names.insert(index, index)
     for cells in rows.cells():
-        columns = dict(zip(output.reader.dtypes, cells, strict=True)) | output.changes(start, len(cells[0]))
-        yield [columns[name] for name in output.dtypes]
+        columns = dict(zip(names, cells, strict=True)) | output.changes(start, len(cells[0]))
+        yield [columns[name] for name in (*names, *output.added)]
         start += len(cells[0])
     output.check_count(start)
 
@@ -57,12 +66,25 @@ class PlyCopy:
             file.writelines([*header.lines[:split], added, *header.lines[split:]])
             copy_bytes(reader.path, header.size, reader.start, file)
             if reader.is_text:
-                for columns in _edited_cells(output, reader.rows):
-                    write_rows(file, columns, Dialect())
+                for columns in _edited_cells(output, reader.rows, reader.lists):
+                    write_rows(file, columns, Dialect(), quotes=False)
             else:
                 dtypes = {name: dtype.newbyteorder(header.byte_order) for name, dtype in output.dtypes.items()}  # type: ignore[arg-type]
-                _write_records(file, output.tables(), dtypes)
+                if reader.lists:
+                    self._write_with_lists(file, dtypes)
+                else:
+                    _write_records(file, output.tables(), dtypes)
             copy_bytes(reader.path, reader.stop, reader.path.stat().st_size, file)
+
+    def _write_with_lists(self, file: BinaryIO, dtypes: Mapping[str, np.dtype]) -> None:
+        start, own = 0, self.reader.record.itemsize
+        for data, is_value, ends in self.reader.listed_vertices():
+            records = data[is_value].view(self.reader.record)
+            table = dict(zip(self.reader.dtypes, (records[name] for name in records.dtype.names or ()), strict=True))
+            edited = _pack(table | self.output.changes(start, len(ends)), dtypes).view(np.uint8).reshape(len(ends), -1)
+            data[is_value] = edited[:, :own].ravel()
+            file.write(np.insert(data, ends.repeat(edited.shape[1] - own), edited[:, own:].ravel()).data)
+            start += len(ends)
 
 
 class NewPly:
@@ -96,24 +118,27 @@ class Text:
         self.output, reader = output, output.reader
         self.suffix = output.destination.suffix.lower()
         self.dialect = Dialect(_DELIMITERS.get(self.suffix, " "))
-        self.title: list[bytes] = []
+        self.title: list[str] = []
+        self.bom = ""
         self.rows: Rows | None = None
         self.names = list(output.dtypes)
         if isinstance(reader, TextReader):
+            with open_text(reader.path) as file:  # Without a BOM, a spreadsheet takes UTF-8 for a Windows encoding.
+                self.bom = "\ufeff" * (file.encoding != "utf-8")
             if reader.path.suffix.lower() == self.suffix:
                 self.dialect, self.title = reader.head.dialect, reader.head.title
             if reader.head.dialect.decimal == self.dialect.decimal:
                 self.rows = reader.rows
-            if reader.head.names:
-                self.names = [reader.stored_names.get(name) or name for name in output.dtypes]
+            for index, own in enumerate(reader.head.names[: len(reader.dtypes)]):
+                given = reader.options.columns[index] if reader.options.columns else "_"
+                self.names[index] = own if given == "_" else given
 
-    def _header(self) -> bytes:
-        # A spreadsheet would run a name that begins like a formula.
-        names = [re.sub(r"^[=+\-@]", r"'\g<0>", name) for name in self.names]
+    def _header(self) -> str:
+        names = [re.sub(_FORMULA, r"'\g<0>", name) for name in self.names]
         line = io.StringIO()
         csv.writer(line, delimiter=self.dialect.delimiter, lineterminator="\n").writerow(names)
         # In PTS, as CloudCompare writes it, the names are a comment and the count follows.
-        return (f"//{line.getvalue()}{self.output.count}\n" if self.suffix == ".pts" else line.getvalue()).encode()
+        return f"//{line.getvalue()}{self.output.count}\n" if self.suffix == ".pts" else line.getvalue()
 
     def _columns(self) -> Iterator[list]:
         if self.rows:
@@ -123,10 +148,20 @@ class Text:
             # Text is read as float64, so a float32 coordinate needs all the digits of its float64 value.
             yield [table[name].astype(np.float64) if name in AXES else table[name] for name in self.output.dtypes]
 
+    def _without_formulas(self, columns: list) -> list:
+        """Keeps words from becoming formulas where a conversion brings them before a spreadsheet."""
+        import pyarrow.compute as pc
+
+        return [
+            pc.replace_substring_regex(column, _FORMULA, r"'\0") if dtype == TEXT else column
+            for column, dtype in zip(columns, self.output.dtypes.values(), strict=True)
+        ]
+
     def write(self, path: Path) -> None:
+        is_new_sheet = self.suffix in _DELIMITERS and self.suffix != self.output.reader.path.suffix.lower()
         with path.open("wb") as file:
-            file.write(b"\n".join([*self.title, self._header()]))
-            for columns in self._columns():
+            file.write(encoded(self.bom + "\n".join([*self.title, self._header()])))
+            for columns in map(self._without_formulas if is_new_sheet else list, self._columns()):
                 write_rows(file, columns, self.dialect)
 
 
