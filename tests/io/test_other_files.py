@@ -132,6 +132,55 @@ def test_a_pcd_header_that_counts_too_few_is_refused_but_padding_is_not(tmp_path
         read_cloud(path)
 
 
+def test_an_array_that_holds_more_than_it_counts_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", XYZ)
+    whole = (tmp_path / "a.npy").read_bytes()
+    for data, count in [(whole.replace(b"(4, 3)", b"(3, 3)"), 3), (whole + whole, 4)]:
+        (tmp_path / "a.npy").write_bytes(data)
+        with pytest.raises(TfSegError, match=f"more than the {count} rows"):
+            open_cloud(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize("name", ["ascii.ply", "binary_big_endian.ply", "ascii.pcd", "binary.pcd", "records.npy"])
+def test_any_format_with_names_keeps_missing_labels_and_states_units(tmp_path, name):
+    path, names, labels = tmp_path / name, ("x_ft", "y_ft", "z_m", "label"), [0, np.nan, 6, 0]
+    columns = list(np.float32([*np.transpose(XYZ), labels]))
+    if path.suffix == ".ply":
+        data = mesh(path.stem, labels).replace(b"scalar_Classification", b"label")
+        path.write_bytes(
+            data.replace(b"x\nproperty float y\nproperty float z", b"x_ft\nproperty float y_ft\nproperty float z_m")
+        )
+    elif path.suffix == ".pcd":
+        pypcd4.PointCloud.from_points(columns, names, [np.float32] * 4).save(path, pypcd4.Encoding(path.stem))
+    else:
+        np.save(path, np.rec.fromarrays(columns, names=names))
+    cloud = read_cloud(path)
+    assert (cloud.units, cloud.labels.tolist()) == ((0.3048, 0.3048, 1), [0, -1, 6, 0])
+
+
+def sweep(width):
+    """400 points in no order, which fill a whole number of records of four or five values."""
+    rng = np.random.default_rng(0)
+    xyz = rng.normal(0, [20, 20, 2], (400, 3))
+    return np.column_stack([xyz, rng.integers(0, 256, 400), rng.integers(0, 32, 400), rng.random(400)])[:, :width]
+
+
+@pytest.mark.parametrize(("name", "width"), [("a.pcd.bin", 5), ("a.bin", 4)])
+def test_a_sweep_has_the_values_that_its_suffix_stands_for(tmp_path, name, width):
+    sweep(width).astype("<f4").tofile(tmp_path / name)
+    cloud = read_cloud(tmp_path / name)
+    assert np.array_equal(np.column_stack([cloud.xyz, *cloud.fields.values()]), np.float32(sweep(width)))
+
+
+@pytest.mark.parametrize(("name", "width"), [("a.bin", 3), ("a.bin", 5), ("a.bin", 6), ("a.pcd.bin", 4)])
+def test_a_sweep_of_another_width_is_refused_with_columns_that_work(tmp_path, name, width):
+    sweep(width).astype("<f4").tofile(tmp_path / name)
+    with pytest.raises(TfSegError, match=f"{width} float32 values.*--columns") as refusal:
+        open_cloud(tmp_path / name)
+    columns = str(refusal.value).split()[-1].rstrip(".").split(",")
+    assert np.array_equal(read_cloud(tmp_path / name, columns=columns).xyz, np.float32(sweep(3)))
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 def test_plain_arrays_are_streamed_in_either_order(tmp_path, order, save):

@@ -14,10 +14,13 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, NORMALS, guess_columns
-from tf_seg.io.reader import Reader, check_room, damaged, read_records
+from tf_seg.io.named import NamedReader
+from tf_seg.io.reader import check_room, damaged, read_records
 
 _SAMPLE_ROWS = 10_000
 _WIDEST = 256
+_SCAN_WIDTHS = range(3, 8)
+_SCAN_SAMPLE = 10_000
 _TRIPLES = {
     **dict.fromkeys(("xyz", "points", "point", "coord", "coords", "coordinates", "pos", "positions", "vertices"), AXES),
     **dict.fromkeys(("rgb", "colors", "color", "colours", "colour"), COLORS),
@@ -59,6 +62,11 @@ class StoredArray:
         if array.dtype.hasobject:
             raise TfSegError(f"{path} holds pickled Python objects, which are never loaded. Save numeric arrays.")
         check_room(path, math.prod(array.shape[:1]), array.row_size, size - array.start)
+        if size - array.start >= (math.prod(array.shape[:1]) + 1) * array.row_size > 0:
+            raise TfSegError(
+                f"{path} holds more than the {math.prod(array.shape[:1]):,} rows that its header counts. "
+                "Save all its points again, as one array."
+            )
         return array
 
     @property
@@ -99,7 +107,7 @@ def _spread(name: str, width: int) -> tuple[str, ...]:
     return (name,) if width == 1 else tuple(f"{name}_{index}" for index in range(width))
 
 
-class NumpyReader(Reader):
+class NumpyReader(NamedReader):
     """Reads an `[N, columns]` array, an array of records, or an archive of arrays with one row for each point."""
 
     def _open(self) -> list[tuple[str, np.dtype]]:
@@ -120,6 +128,7 @@ class NumpyReader(Reader):
                 )
         names = [name for array in self.arrays for name in self._names(array, array is points)]
         dtypes = [column.dtype for array in self.arrays for column in _split(np.empty((0, array.width), array.dtype))]
+        self._read_units(names)
         return list(zip(names, dtypes, strict=True))
 
     def _members(self) -> list[tuple[str | None, int]]:
@@ -152,17 +161,24 @@ class NumpyReader(Reader):
             yield [column for rows in parts for column in _split(rows)]
 
 
-class KittiReader(Reader):
-    """Reads float32 x, y, z and remission, with the classes and instances of `../labels/NAME.label` if it exists."""
+class KittiReader(NamedReader):
+    """Reads bare float32 values: x, y, z and remission as in KITTI, and in nuScenes's .pcd.bin the ring too.
+
+    The classes and instances are those of `../labels/NAME.label`, if it exists.
+    """
 
     units_note = None
 
     def _open(self) -> list[tuple[str, np.dtype]]:
-        names = self.options.columns or (*AXES, "intensity")
+        names = self.options.columns or self._usual_columns()
+        self._read_units(names)
         self.record = np.dtype(("<f4", (len(names),)))
         self.count, rest = divmod(self.path.stat().st_size, self.record.itemsize)
         if rest:
-            raise damaged(self.path, f"it is not a whole number of points of {len(names)} float32 values")
+            raise TfSegError(
+                f"{self.path} is truncated, or does not have {len(names)} float32 values a point. "
+                "Copy it again, or name each value with --columns."
+            )
         columns = [(name, self.record.base) for name in names]
         labels = self.path.absolute().parent.parent / "labels" / f"{self.path.stem}.label"
         self.label_path = labels if labels.is_file() else None
@@ -174,6 +190,24 @@ class KittiReader(Reader):
                 "Copy both again."
             )
         return [*columns, ("label", np.dtype("<u2")), ("instance", np.dtype("<u2"))]
+
+    def _usual_columns(self) -> tuple[str, ...]:
+        """The columns that the suffix stands for, unless the values show that a point has another number of them."""
+        names = (*AXES, "intensity", "ring")[: 5 if self.path.name.lower().endswith(".pcd.bin") else 4]
+        values = np.fromfile(self.path, "<f4", _SCAN_SAMPLE)
+        remission = values[3 :: len(names)]
+        if len(values) < 2 * max(_SCAN_WIDTHS) or ((remission >= 0) & (remission <= 1)).all():
+            return names
+        # Values are most alike at the distance of one point, where each is compared with its own kind.
+        values = np.where(np.isfinite(values), values, 0).astype(np.float64)
+        width = min((len(names), *_SCAN_WIDTHS), key=lambda step: np.abs(values[step:] - values[:-step]).mean())
+        if width != len(names):
+            example = ",".join((*AXES, "intensity", "_", "_", "_")[:width])
+            raise TfSegError(
+                f"{self.path} seems to have {width} float32 values a point, not {len(names)}. "
+                f"Name them in order, with _ for any that do not matter, as in --columns {example}."
+            )
+        return names
 
     def _read(self, size: int) -> Iterator[list[np.ndarray]]:
         files = [(self.path, self.record)] + ([(self.label_path, np.dtype("<2u2"))] if self.label_path else [])
