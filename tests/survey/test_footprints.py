@@ -87,6 +87,13 @@ def test_strays_are_no_part_of_a_footprint(tmp_path, suffix, strays):
     assert found.size == 900 + len(strays)
 
 
+def test_a_far_shore_is_part_of_its_tile(tmp_path):
+    paths = tmp_path / "lake.ply", tmp_path / "beyond.ply"
+    write_cloud(Cloud(np.vstack([points(column) for column in (0, 1, 2, 3, 20)])), paths[0])
+    write_cloud(Cloud(points(21)), paths[1])
+    assert neighbors(*paths) == [[1], [0]]
+
+
 def test_tiles_with_y_up_are_placed_by_their_plan(tmp_path):
     paths = [tmp_path / f"{column}.las" for column in range(3)]
     for column, path in enumerate(paths):

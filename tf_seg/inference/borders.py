@@ -18,6 +18,7 @@ from tf_seg.settings.run import read_arrays, write_arrays
 _MOST_LENT = 1_000_000
 _FIRST_POINTS = 50_000
 _NARROWEST_GAP = 10.0
+_FEWEST_MARKS = 20
 
 
 class Footprint(NamedTuple):
@@ -69,12 +70,13 @@ def _ends_of_metres(values: np.ndarray) -> np.ndarray:
 
 
 def _without_strays(values: np.ndarray) -> tuple[float, float]:
-    """The ends of sorted values, short of any gap that is wider than their middle half."""
+    """The ends of sorted values, short of any few that lie beyond a gap wider than their middle half."""
     if not len(values):
         return np.nan, np.nan
     widest = max(values[3 * len(values) // 4] - values[len(values) // 4], _NARROWEST_GAP)
     groups = np.cumsum(np.diff(values, prepend=values[0]) > widest)
-    body = values[groups == groups[len(values) // 2]]
+    sizes = np.bincount(groups)
+    body = values[sizes[groups] >= min(sizes.max(), _FEWEST_MARKS)]
     return body[0], body[-1]
 
 
