@@ -13,6 +13,7 @@ from tf_seg.models.adversary import Adversary
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors
 from tf_seg.models.step import Descent
+from tf_seg.settings.networks import ADVERSARY_RADII, CENTERS
 
 ADVERSARIAL_LOGS = ("adversarial_loss", "adversary_loss", "real_score", "fake_score")
 
@@ -49,8 +50,8 @@ class AdversarialModel(SegmentationModel):
         adversarial_weight: float = 1.0,
         temperature: float = 1.0,
         adversary_width: int = 16,
-        centers: Sequence[int] = (1024, 256, 64, 16),
-        radii: Sequence[float] = (0.2, 0.4, 0.8, 1.6),
+        centers: Sequence[int] = CENTERS,
+        radii: Sequence[float] = ADVERSARY_RADII,
         group_points: int = 32,
         **kwargs: Any,
     ) -> None:

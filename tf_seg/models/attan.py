@@ -5,6 +5,7 @@ from typing import Any
 
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.pointnet2 import PointNet2
+from tf_seg.settings.networks import CENTERS, RADII
 
 
 class AttAN(AdversarialModel):
@@ -17,8 +18,8 @@ class AttAN(AdversarialModel):
         self,
         num_classes: int,
         num_features: int,
-        centers: Sequence[int] = (1024, 256, 64, 16),
-        radii: Sequence[float] = (0.1, 0.2, 0.4, 0.8),
+        centers: Sequence[int] = CENTERS,
+        radii: Sequence[float] = RADII,
         group_points: int = 32,
         scales: Sequence[float] = (1.0,),
         skip_attention: bool = True,

@@ -9,6 +9,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.layers import PointAdaptiveAggregation, PointIndependentAttention, RandomCrossAttention
 from tf_seg.models.base import Tensors
 from tf_seg.models.randlanet import RandLANet
+from tf_seg.settings.networks import RATIOS, WIDTHS
 
 
 class GANet(RandLANet):
@@ -23,8 +24,8 @@ class GANet(RandLANet):
         self,
         num_classes: int,
         num_features: int,
-        widths: Sequence[int] = (16, 64, 128, 256, 512),
-        ratios: Sequence[int] = (4, 4, 4, 4, 2),
+        widths: Sequence[int] = WIDTHS,
+        ratios: Sequence[int] = RATIOS,
         neighbors: int = 16,
         dropout: float = 0.5,
         global_attention: bool = True,

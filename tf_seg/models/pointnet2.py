@@ -12,6 +12,7 @@ from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.set_abstraction import unit_chain
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors, cycle
+from tf_seg.settings.networks import CENTERS, RADII
 
 
 class PointNet2(SegmentationModel):
@@ -36,8 +37,8 @@ class PointNet2(SegmentationModel):
         self,
         num_classes: int,
         num_features: int,
-        centers: Sequence[int] = (1024, 256, 64, 16),
-        radii: Sequence[float] = (0.1, 0.2, 0.4, 0.8),
+        centers: Sequence[int] = CENTERS,
+        radii: Sequence[float] = RADII,
         group_points: int = 32,
         scales: Sequence[float] = (1.0,),
         skip_attention: bool = False,

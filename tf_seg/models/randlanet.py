@@ -10,6 +10,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.layers import RandLATrunk, SegmentationHead
 from tf_seg.layers.shapes import dimensions
 from tf_seg.models.base import SegmentationModel, Tensors, cycle
+from tf_seg.settings.networks import RATIOS, WIDTHS
 
 
 class RandLANet(SegmentationModel):
@@ -24,8 +25,8 @@ class RandLANet(SegmentationModel):
         self,
         num_classes: int,
         num_features: int,
-        widths: Sequence[int] = (16, 64, 128, 256, 512),
-        ratios: Sequence[int] = (4, 4, 4, 4, 2),
+        widths: Sequence[int] = WIDTHS,
+        ratios: Sequence[int] = RATIOS,
         neighbors: int = 16,
         dropout: float = 0.5,
         stem_width: int = 8,
@@ -79,7 +80,10 @@ def _check_options(widths: Sequence[int], ratios: Sequence[int], neighbors: int,
     if not widths or any(width < 2 or width % 2 for width in widths):
         raise TfSegError(f"widths is {list(widths)}. Give a positive even number for each level.")
     if len(ratios) != len(widths) or min(ratios) < 1:
-        raise TfSegError(f"ratios is {list(ratios)}. Give a ratio of at least 1 for each of the {len(widths)} widths.")
+        raise TfSegError(
+            f"ratios is {list(ratios)}. Give a ratio of at least 1 for each of the {len(widths)} widths,"
+            f" such as ratios=[{','.join('4' * len(widths))}]."
+        )
     if neighbors < 1:
         raise TfSegError(f"neighbors is {neighbors}. Make it at least 1.")
     if not 0 <= dropout < 1:

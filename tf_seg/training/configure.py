@@ -6,7 +6,7 @@ from typing import Any
 from tf_seg.data import dataset_class
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
-from tf_seg.settings.networks import AdversaryOptions, network_schema
+from tf_seg.settings.networks import AdversaryOptions, network_schema, with_matching_levels
 from tf_seg.settings.parsing import require_known, validate
 from tf_seg.settings.recipes import recipe_values
 from tf_seg.settings.schema import Schema
@@ -14,14 +14,14 @@ from tf_seg.settings.schema import Schema
 _GENERAL = set(Settings.model_fields) - {"model_options", "dataset_options"}
 
 
-def resolve(chosen: Mapping[str, Any]) -> Settings:
-    """Lays `chosen` over the dataset's values, and those over the recipe's."""
+def resolve(chosen: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
+    """From weakest to strongest: the recipe, the dataset's values, those `inherited` from a run, and the `chosen`."""
     kind = dataset_class(str(chosen.get("dataset", "files")))
-    chosen = {"model": Settings().model, "recipe": kind.default_recipe, **chosen}
-    checked = assemble(chosen)  # Refuses a bad key or value before the dataset reads anything.
-    typed = {key: getattr(checked, key) if key in _GENERAL else value for key, value in chosen.items()}
+    base = {"model": Settings().model, "recipe": kind.default_recipe, **(inherited or {})}
+    checked = assemble(base, chosen)  # Refuses a bad key or value before the dataset reads anything.
+    typed = {key: getattr(checked, key) if key in _GENERAL else value for key, value in (base | dict(chosen)).items()}
     dataset = validate(kind, checked.dataset_options)
-    settings = assemble(recipe_values(checked.recipe, checked.model) | dataset.defaults(typed) | chosen)
+    settings = assemble(recipe_values(checked.recipe, checked.model) | dataset.defaults(typed) | base, chosen)
     if len(settings.classes) < 2:
         raise TfSegError(f"classes names {len(settings.classes)} classes, and a model needs two or more.")
     return settings
@@ -30,7 +30,7 @@ def resolve(chosen: Mapping[str, Any]) -> Settings:
 def resolve_resumed(run: Run, chosen: Mapping[str, Any]) -> Settings:
     """The run's own settings. Only its length, and where its data lies, may change."""
     before = run.settings.flat()
-    settings = assemble(before | dict(chosen))
+    settings = assemble(before, chosen)
     for key, value in settings.flat().items():
         if value != before.get(key) and key not in ("epochs", "data_root"):
             raise TfSegError(
@@ -40,8 +40,9 @@ def resolve_resumed(run: Run, chosen: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def assemble(values: Mapping[str, Any]) -> Settings:
-    """Sorts flat keys into the general settings, the model's and the dataset's, and checks each group."""
+def assemble(base: Mapping[str, Any], chosen: Mapping[str, Any]) -> Settings:
+    """Lays flat keys over others, sorts them into general settings, the model's and the dataset's, and checks each."""
+    values = {**base, **chosen}
     general = validate(Settings, {key: value for key, value in values.items() if key in _GENERAL})
     networks: list[type[Schema]] = [network_schema(general.model), *([AdversaryOptions] if general.adversarial else [])]
     dataset = dataset_class(general.dataset)
@@ -54,4 +55,5 @@ def assemble(values: Mapping[str, Any]) -> Settings:
         return validate(schema, own).model_dump(mode="json", **dump)
 
     options = {key: value for schema in networks for key, value in checked(schema, exclude_none=True).items()}
-    return general.model_copy(update={"model_options": options, "dataset_options": checked(dataset)})
+    settings = general.model_copy(update={"model_options": options, "dataset_options": checked(dataset)})
+    return with_matching_levels(settings, chosen)

@@ -41,7 +41,7 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
         require_unused(out)
     if source and chosen.get("model", source.settings.model) != source.settings.model:
         raise TfSegError(f"{init_from} is a {source.settings.model}, so it cannot start a {chosen['model']}.")
-    settings = resolve_resumed(previous, chosen) if previous else resolve(_inherited(source) | dict(chosen))
+    settings = resolve_resumed(previous, chosen) if previous else resolve(chosen, _inherited(source))
     dataset = open_dataset(settings)
     splits = run_splits(settings, dataset)
 

@@ -77,7 +77,7 @@ class Trials:
         family = {key: values[key] for key in ("model", "recipe") if key in values}
         if (name := json.dumps(family)) not in self._resolved:
             self._resolved[name] = resolve(self._chosen | family)
-        return assemble(self._resolved[name].flat() | dict(values))
+        return assemble(self._resolved[name].flat(), values)
 
     def trial_settings(self, values: Mapping[str, Any]) -> Settings:
         """The same, never validating on the test split."""
