@@ -56,7 +56,7 @@ def publish(run: Run, out: Path) -> None:
     """Keeps what labelling and fine-tuning need, and not where the training files lay."""
     shipped = replace(run, path=out, spacing=SPACING, settings=run.settings.model_copy(update={"dataset_options": {}}))
     shipped.save()
-    shipped.write_weights("last", run.read_weights("last"))
+    shipped.write_weights("last", run.read_named_weights("last"))
 
 
 def main() -> None:

@@ -62,7 +62,7 @@ def train(out, job, resume=False, die_in_epoch=None):
 
     def watched_epoch(self, epoch, *arguments):
         if epoch == die_in_epoch:
-            while not self.run.checkpoint.exists():
+            while not self.run.read_checkpoint()[0]:
                 time.sleep(0.1)
             os.kill(os.getpid(), signal.SIGKILL)
         epochs.append(epoch)

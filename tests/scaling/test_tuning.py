@@ -2,6 +2,7 @@ import itertools
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import keras_tuner
 import numpy as np
@@ -15,6 +16,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
 from tf_seg.training import trials
 from tf_seg.training.configure import resolve
+from tf_seg.training.trial import train_trial
 from tf_seg.training.trials import Trials
 
 RATE = {"learning_rate": {"min": "1e-4", "max": 1, "log": True}}
@@ -31,12 +33,13 @@ class Pretend:
         if len(self.calls) == self.interrupt_at:
             self.interrupt_at = None
             raise KeyboardInterrupt
-        run = Run(folder, settings)
+        run = Run(folder, settings, validation_is_test=False, preferred="last")
         self.calls.append((settings, len(run.read_history()), until))
         if settings.learning_rate > 0.3:
             return trials.DIVERGED, "The loss is not finite."
         score = 50 - 10 * abs(math.log10(settings.learning_rate) + 2)
         run.write_history([{"epoch": epoch + 1, "val_miou": score + epoch} for epoch in range(until)])
+        run.save()
         return 0, ""
 
 
@@ -68,6 +71,27 @@ def test_an_interrupted_search_runs_each_trial_once_and_finds_the_peak(tmp_path,
     if method == "hyperband":
         assert any(outcome.failure for outcome in outcomes)
         assert {(done, until) for _, done, until in pretend.calls} == {(0, 1), (1, 3), (3, 9), (0, 3), (0, 9)}
+
+
+def test_a_trial_scores_as_the_epoch_that_it_uses_and_is_not_trained_twice(tmp_path, pretend):
+    search, point = Trials(tmp_path, SMALL | {"epochs": 2}), {"learning_rate": 0.01}
+    run = Run.open(search.train(point).folder)
+    run.write_history([{"epoch": 1, "val_miou": 60}, {"epoch": 2, "val_miou": 58}])
+    for which in ("last", "best"):
+        run.write_weights(which, {"kernel": np.ones(1)})
+    assert search.train(point).miou == 58
+    replace(run, preferred="best").save()
+    assert search.train(point).miou == 60
+    assert len(pretend.calls) == 1
+
+
+def test_a_trial_without_its_checkpoint_keeps_its_weights(tmp_path, capsys):
+    run = Run(tmp_path, resolve(SMALL))
+    run.save()
+    run.write_weights("last", {"kernel": np.ones(1)})
+    assert train_trial(tmp_path, run.settings, 1) == 1
+    assert "no checkpoint.npz" in capsys.readouterr().out
+    assert list(run.read_named_weights()) == ["kernel"]
 
 
 def test_a_search_never_validates_on_the_test_split(tmp_path, pretend):
@@ -155,7 +179,7 @@ def test_keras_tuner_drives_the_hypermodel_and_a_promoted_trial_goes_on(tmp_path
     run = Run.open(next((tmp_path / "runs").iterdir()))
     (first_epoch,), (model,) = run.read_history(), tuner.get_best_models()
     assert tuner.oracle.get_best_trials()[0].score == first_epoch["val_miou"]
-    np.testing.assert_equal(model.get_weights(), run.read_weights("best"))
+    np.testing.assert_equal(model.get_weights(), run.read_weights())
 
     hypermodel.fit(tuner.get_best_hyperparameters()[0], model, epochs=3, initial_epoch=1)
     history = run.read_history()

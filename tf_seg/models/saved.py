@@ -1,17 +1,20 @@
 """The model that a run's settings describe, and its saved weights."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.layers.batch_norm import BatchNorm
-from tf_seg.models import model_class
+from tf_seg.models import format1, model_class
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.base import SegmentationModel
+from tf_seg.models.names import Variables, named_state, named_weights
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.networks import option_defaults
 from tf_seg.settings.run import Weights
@@ -41,13 +44,27 @@ def create_model(settings: Settings) -> SegmentationModel:
 
 def load_model(run: Run, which: Weights | None = None) -> SegmentationModel:
     """The trained network of a run, without any adversary, in float32."""
-    weights = run.read_weights(which)
     model = create_model(run.settings.model_copy(update={"adversarial": False, "precision": "float32"})).segmenter
-    if [weight.shape for weight in weights] != [tuple(weight.shape) for weight in model.weights]:
-        raise TfSegError(f"{run.weights_file(which)} does not fit the model in run.json. Copy the run again.")
-    for variable, value in zip(model.weights, weights, strict=True):
-        variable.assign(value)
+    load_weights(model, run, which)
     return model
+
+
+def load_weights(model: SegmentationModel, run: Run, which: Weights | None = None) -> None:
+    weights = run.read_named_weights(which)
+    if format1.is_numbered(weights):
+        weights = _renamed(weights, format1.weight_names(model), run.weights_file(which))
+    _assign(named_weights(model), weights, run.weights_file(which))
+
+
+def load_state(model: SegmentationModel, arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    """Sets a compiled model's `state_variables` from what `values(named_state(model))` gave, or from format 1."""
+    if format1.is_numbered(arrays):
+        arrays = _renamed(arrays, format1.state_names(model), path)
+    _assign(named_state(model), arrays, path)
+
+
+def values(variables: Variables) -> dict[str, np.ndarray]:
+    return {name: variable.numpy() for name, variable in variables.items()}
 
 
 def reset_statistics(model: keras.Model) -> None:
@@ -55,6 +72,30 @@ def reset_statistics(model: keras.Model) -> None:
     for layer in model._flatten_layers():
         if isinstance(layer, BatchNorm) and layer.trainable:
             layer.reset()
+
+
+def _renamed(arrays: Mapping[str, np.ndarray], names: list[str], path: Path) -> dict[str, np.ndarray]:
+    if len(arrays) != len(names):
+        raise _misfit(path, f"it has {len(arrays)} arrays for {len(names)} variables")
+    return dict(zip(names, (arrays[number] for number in sorted(arrays, key=int)), strict=True))
+
+
+def _assign(variables: Variables, arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    for name, variable in variables.items():
+        if name not in arrays:
+            raise _misfit(path, f"it lacks {name}")
+        if arrays[name].shape != tuple(variable.shape):
+            raise _misfit(path, f"its {name} has the shape {arrays[name].shape}, not {tuple(variable.shape)}")
+    if extra := arrays.keys() - variables.keys():
+        raise _misfit(path, f"the model has no {min(extra)!r}")
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+
+
+def _misfit(path: Path, cause: str) -> TfSegError:
+    return TfSegError(
+        f"{path} does not fit the model in run.json: {cause}. Copy the run again, or install the model as it was."
+    )
 
 
 def _constructors(settings: Settings) -> list[type]:

@@ -42,6 +42,8 @@ def import_checkpoint(prefix: str | Path, ratios: Sequence[int] | None = None, n
                     f"{prefix} holds {name} with shape {array.shape}, where the original network has "
                     f"{tuple(variable.shape)}. Only the authors' unmodified networks can be imported."
                 )
+            if not np.isfinite(array).all():
+                raise TfSegError(f"{prefix} holds {name} with values that are not finite. Give an earlier snapshot.")
             variable.assign(array)
     except KeyError as missing:
         raise TfSegError(

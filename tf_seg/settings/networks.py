@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, create_model
 
 from tf_seg.errors import TfSegError
-from tf_seg.settings.parsing import require_known
+from tf_seg.settings.parsing import require_known, validate
 from tf_seg.settings.schema import Amount, Fraction, Listed, Positive, Schema, Settings
 
 WIDTHS, RATIOS = (16, 64, 128, 256, 512), (4, 4, 4, 4, 2)
@@ -130,3 +130,15 @@ def with_matching_levels(settings: Settings, chosen: Mapping[str, Any]) -> Setti
             if options[key] * 2 ** len(lead) > MOST_CHANNELS:
                 raise TfSegError(f"{key}={options[key]} doubles past {MOST_CHANNELS} over the levels. Lower it.")
     return settings.model_copy(update={"model_options": options})
+
+
+def check_stored_options(settings: Settings) -> None:
+    """Checks a run's options as if they had been typed. A plug-in's are not, as it need not be installed."""
+    if settings.model not in SCHEMAS:
+        return
+    schemas: list[type[Schema]] = [SCHEMAS[settings.model], *([AdversaryOptions] if settings.adversarial else [])]
+    options = settings.model_options
+    checked = validate(create_model("Options", __base__=tuple(schemas)), options).model_dump(mode="json")
+    if odd := [key for key, value in options.items() if value is None or value != checked[key]]:
+        raise TfSegError(f"{odd[0]} is {options[odd[0]]!r}")
+    with_matching_levels(settings, {})

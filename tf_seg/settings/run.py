@@ -2,34 +2,46 @@
 
 import csv
 import json
-import zipfile
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import yaml
+from pydantic import Field
 
 from tf_seg.atomic import replacing, write_text
 from tf_seg.errors import TfSegError
+from tf_seg.settings.features import GROUPS
+from tf_seg.settings.networks import check_stored_options
 from tf_seg.settings.parsing import validate
-from tf_seg.settings.schema import Schema, Settings
+from tf_seg.settings.schema import MOST_METRES, Count, Positive, Schema, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 
 Weights = Literal["last", "best"]
 
 
 class _Manifest(Schema):
-    format_version: int
+    format_version: Count
     versions: dict[str, str]
     settings: Settings
-    scaling: dict[str, tuple[float, float]]
-    spacing: float | None
+    scaling: dict[str, tuple[float, Positive]]
+    spacing: Annotated[float, Field(ge=0, le=MOST_METRES)] | None
     validation_is_test: bool
+    preferred: Weights = "best"
+
+    def check(self) -> None:
+        """Refuses what no training can have written."""
+        check_stored_options(self.settings)
+        if len(self.settings.classes) < 2:
+            raise TfSegError("it has fewer than two classes")
+        if unscaled := set(self.settings.features) - GROUPS.keys() - self.scaling.keys():
+            raise TfSegError(f"it has no scaling for {min(unscaled)}")
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,7 @@ class Run:
     """A run folder and its description.
 
     `scaling` holds the mean and deviation of each field that is used as a feature, and `spacing` the typical distance
-    in metres between neighbouring points of the training data.
+    in metres between neighbouring points of the training data. `preferred` is the epoch that validation has chosen.
     """
 
     path: Path
@@ -45,6 +57,7 @@ class Run:
     scaling: dict[str, tuple[float, float]] = field(default_factory=dict)
     spacing: float | None = None
     validation_is_test: bool = True
+    preferred: Weights = "best"
 
     @staticmethod
     def exists(path: Path) -> bool:
@@ -60,13 +73,15 @@ class Run:
             )
         try:
             values = json.loads((path / "run.json").read_bytes())
-            newer = values["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError) as error:
-            raise TfSegError(f"{path / 'run.json'} is damaged ({error}). Copy the run again.") from None
+            if not (newer := values["format_version"] > FORMAT_VERSION):
+                saved = validate(_Manifest, values)
+                saved.check()
+        except (ValueError, KeyError, TypeError, RecursionError, TfSegError) as error:
+            cause = textwrap.shorten(str(error).rstrip("."), 200)
+            raise TfSegError(f"{path / 'run.json'} is damaged ({cause}). Copy the run again.") from None
         if newer:
             raise TfSegError(f"{path} has run format {values['format_version']}. Upgrade tf-seg to open it.")
-        saved = validate(_Manifest, values)
-        return cls(path, saved.settings, saved.scaling, saved.spacing, saved.validation_is_test)
+        return cls(path, saved.settings, saved.scaling, saved.spacing, saved.validation_is_test, saved.preferred)
 
     def save(self) -> None:
         """Writes `run.json`, and the same settings as a file that `--config` takes."""
@@ -77,6 +92,7 @@ class Run:
             scaling=self.scaling,
             spacing=self.spacing,
             validation_is_test=self.validation_is_test,
+            preferred=self.preferred,
         )
         write_text(self.path / "run.json", manifest.model_dump_json(indent=1) + "\n")
         write_config(self.path / "settings.yaml", self.settings.flat())
@@ -95,28 +111,66 @@ class Run:
 
     @property
     def default_weights(self) -> Weights:
-        """The best epoch, unless it would be chosen on the test data."""
-        return "last" if self.validation_is_test or not self.weights_file("best").exists() else "best"
+        """The preferred epoch, but never one that was chosen on the test data. A copy may hold just one file."""
+        if self.validation_is_test or not self.weights_file("best").exists():
+            return "last"
+        return self.preferred if self.weights_file("last").exists() else "best"
+
+    def epoch_logs(self) -> dict[str, float]:
+        """The row of the history that belongs to the default weights; empty where there is none."""
+        rows = self.read_history() or [{}]
+        return rows[-1] if self.default_weights == "last" else best_epoch(rows)
 
     def weights_file(self, which: Weights | None = None) -> Path:
         which = which or self.default_weights
         marked = which == "best" and self.validation_is_test
         return self.path / ("best-chosen-on-test.npz" if marked else f"{which}.npz")
 
-    def read_weights(self, which: Weights | None = None) -> list[np.ndarray]:
+    def read_named_weights(self, which: Weights | None = None) -> dict[str, np.ndarray]:
+        """The weights by name, or in a file of format 1 by number."""
         if not (path := self.weights_file(which)).exists():
             raise TfSegError(f"{self.path} has no {path.name}, as no epoch has ended. Train on with --resume.")
-        return list(read_arrays(path).values())
+        weights = read_arrays(path)
+        if not weights:
+            raise TfSegError(f"{path} holds no weights. Copy the run again.")
+        _require_numbers(path, weights, np.isfinite, "Copy the run again.")
+        return weights
 
-    def write_weights(self, which: Weights, weights: Sequence[np.ndarray]) -> None:
-        write_arrays(self.weights_file(which), {f"{index:04}": value for index, value in enumerate(weights)})
+    def read_weights(self, which: Weights | None = None) -> list[np.ndarray]:
+        return list(self.read_named_weights(which).values())
+
+    def write_weights(self, which: Weights, weights: Mapping[str, np.ndarray] | Sequence[np.ndarray]) -> None:
+        if not isinstance(weights, Mapping):
+            weights = {f"{index:04}": value for index, value in enumerate(weights)}
+        write_arrays(self.weights_file(which), weights)
+
+    def read_checkpoint(self) -> tuple[list[dict[str, float]], dict[str, np.ndarray]]:
+        """The history up to the checkpoint, and its arrays."""
+        advice = f"Copy the run again, or train on from its weights with --init-from {self.path} and another --out."
+        arrays = read_arrays(self.checkpoint, advice)
+        try:
+            history = json.loads(arrays.pop("history").item())
+            best_epoch(history or [{}])
+        except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+            raise TfSegError(f"{self.checkpoint} holds no history. {advice}") from None
+        # The sampler's scores, the only float64 arrays, are infinite where there is no voxel.
+        _require_numbers(
+            self.checkpoint, arrays, lambda a: np.isfinite(a) | ((a == np.inf) & (a.dtype == float)), advice
+        )
+        return history, arrays
+
+    def write_checkpoint(self, history: Sequence[Mapping[str, float]], arrays: Mapping[str, np.ndarray]) -> None:
+        write_arrays(self.checkpoint, {"history": np.array(json.dumps(history)), **arrays})
 
     def read_history(self) -> list[dict[str, float]]:
         """One row for each epoch; empty for a run that was not trained here."""
         if not (path := self.path / "history.csv").exists():
             return []
-        with path.open(newline="", encoding="utf-8") as file:
-            return [{key: float(value or "nan") for key, value in row.items()} for row in csv.DictReader(file)]
+        try:
+            with path.open(newline="", encoding="utf-8") as file:
+                return [{key: float(value or "nan") for key, value in row.items()} for row in csv.DictReader(file)]
+        except (ValueError, TypeError, csv.Error):
+            raise TfSegError(f"{path} is damaged. Delete it: training writes it again after each epoch.") from None
 
     def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:
         # Class names follow a prefix in the header, so a spreadsheet never takes one for a formula.
@@ -126,18 +180,31 @@ class Run:
             writer.writerows(rows)
 
 
+def best_epoch(history: Sequence[dict[str, float]]) -> dict[str, float]:
+    """The first row with the highest validation mIoU."""
+    return max(history, key=lambda row: row.get("val_miou", 0))
+
+
 def write_config(path: Path, values: Mapping[str, Any]) -> None:
     write_text(path, yaml.safe_dump(dict(values), sort_keys=False, allow_unicode=True, default_flow_style=None))
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise TfSegError(f"{path} is damaged, or holds more than plain arrays. Copy the run again.") from None
+def read_arrays(path: Path, advice: str = "Copy the run again.") -> dict[str, np.ndarray]:
+    with path.open("rb") as file:
+        try:
+            return dict(np.load(file, allow_pickle=False).items())
+        except Exception:  # Damage surfaces as a dozen kinds of error, from zipfile, zlib, the parser or the allocator.
+            raise TfSegError(f"{path} is damaged, or holds more than plain arrays. {advice}") from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     with replacing(path) as partial:
         np.savez(partial, allow_pickle=False, **arrays)
+
+
+def _require_numbers(path: Path, arrays: Mapping[str, np.ndarray], is_valid: Callable, advice: str) -> None:
+    for name, array in arrays.items():
+        if np.asarray(array).dtype.kind not in "biuf" or not is_valid(array).all():
+            raise TfSegError(
+                f"{path} is damaged: its array {name!r} holds values that are not finite numbers. {advice}"
+            )

@@ -21,7 +21,7 @@ def _feature_name(name: Any) -> str:
 
 
 Listed = BeforeValidator(_listed)
-Codes = Annotated[tuple[int, ...], Listed]
+Codes = Annotated[tuple[Annotated[int, Field(ge=-(2**63), lt=2**63)], ...], Listed]
 Features = Annotated[tuple[Annotated[str, BeforeValidator(_feature_name)], ...], Listed]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -29,6 +29,7 @@ Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
+MOST_METRES = 1e6
 REFERENCE_GRID = 0.04
 """With `rescale`, the network sees every cloud as if this were its grid, in metres."""
 
@@ -55,7 +56,7 @@ class Settings(Schema):
     drop: Codes = ()
 
     # What the network sees
-    grid_size: Positive = 0.04
+    grid_size: float = Field(default=0.04, ge=1e-6, le=MOST_METRES)
     features: Features = ()
     optional_features: Features = ()
     height: bool = False
@@ -69,8 +70,8 @@ class Settings(Schema):
     # Crops
     num_points: int = Field(default=40960, ge=16, le=2**20)
     crop: Literal["ball", "block"] = "ball"
-    block_size: Positive = 1.0
-    block_margin: Amount = 0.0
+    block_size: float = Field(default=1.0, gt=0, le=MOST_METRES)
+    block_margin: float = Field(default=0.0, ge=0, le=MOST_METRES)
     pad_first: bool = False
     sampler: Literal["regular", "random", "scans", "lattice"] = "regular"
     center_noise: Amount = 0.35
@@ -133,6 +134,8 @@ class Settings(Schema):
             )
         if self.batch_size % self.accumulate:
             raise ValueError(f"accumulate={self.accumulate} must divide batch_size={self.batch_size}")
+        if self.crop == "block" and self.block_size < (voxel := self.grid_size / self.unit) / 10:
+            raise ValueError(f"block_size={self.block_size} is far less than one voxel; make it many times {voxel:g}")
         return self
 
     @property

@@ -13,7 +13,8 @@ from tf_seg.evaluation.results import Result, keep, kept_results, pool, write_js
 from tf_seg.progress import console
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_resumed
-from tf_seg.training.job import require_unused, run_training
+from tf_seg.training.folder import require_unused
+from tf_seg.training.job import run_training
 
 if TYPE_CHECKING:
     from tf_seg.inference.segmenter import Voting
@@ -24,7 +25,7 @@ def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting:
 
     Called again, it goes on where it stopped, with the settings that it began with.
     """
-    begun = sorted(path.parent for path in out.glob("*/run.json"))
+    begun = _begun(out)
     settings = resolve_resumed(Run.open(begun[0]), chosen) if begun else resolve(chosen)
     dataset = open_dataset(settings)
     folds = dataset.folds()
@@ -34,15 +35,23 @@ def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting:
         raise TfSegError(f"{fixed[0]} changes from fold to fold, so it cannot be set. Leave it out.")
     if voting == "regular" and settings.crop != "ball":
         raise TfSegError("Regular voting is RandLA-Net's, and needs crop=ball. Leave out --voting.")
+
     results = {}
     for number, (name, fold) in enumerate(folds.items(), 1):
         console.print(f"Fold {number}/{len(folds)}: {name}")
         run = _trained(out / name, settings.flat() | fold)
         results[name] = _scored(run, votes, voting)
-    pooled = pool(results) | {"published": [asdict(row) for row in comparable(dataset, settings, pooled=True)]}
+    pooled = pool(results) | {
+        "weights": " or ".join(sorted({result["weights"] for result in results.values()})),
+        "published": [asdict(row) for row in comparable(dataset, settings, pooled=True)],
+    }
     write_json(out / "scores.json", pooled)
     write_report(out / "report.html", pooled, run, {})
     return pooled
+
+
+def _begun(out: Path) -> list[Path]:
+    return sorted(path.parent for path in out.glob("*/run.json"))
 
 
 def _trained(out: Path, chosen: Mapping[str, Any]) -> Run:

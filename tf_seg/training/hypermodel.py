@@ -10,7 +10,7 @@ import keras_tuner
 
 from tf_seg.errors import TfSegError
 from tf_seg.models.base import SegmentationModel
-from tf_seg.models.saved import create_model
+from tf_seg.models.saved import create_model, load_weights
 from tf_seg.settings import Run, Settings
 from tf_seg.training.space import Range
 from tf_seg.training.trials import Trials
@@ -70,19 +70,19 @@ class HyperModel(keras_tuner.HyperModel):
         initial_epoch: int = 0,
         verbose: Any = None,
     ) -> dict[str, float]:
-        """Trains up to `epochs` in a child process, then gives `model` the best epoch's weights.
+        """Trains up to `epochs` in a child process, then gives `model` the weights that the run uses.
 
-        The callbacks hear of that epoch alone. `initial_epoch` is not needed, as a trial goes on from its checkpoint.
+        The callbacks hear of their epoch alone. `initial_epoch` is not needed, as a trial goes on from its checkpoint.
         """
         values = draw_values(self.trials, hp)
         outcome = self.trials.train(values, epochs)
         if outcome.failure or outcome.folder is None:
             raise keras_tuner.errors.FailedTrialError(outcome.failure)
         run = Run.open(outcome.folder)
-        model.set_weights(run.read_weights("best"))
-        best = max(run.read_history(), key=lambda row: row[OBJECTIVE.name])
+        load_weights(model, run)
+        logs = run.epoch_logs()
         listeners = keras.callbacks.CallbackList(list(callbacks), model=model)
         listeners.on_train_begin()
-        listeners.on_epoch_end(int(best["epoch"]) - 1, best)
-        listeners.on_train_end(best)
+        listeners.on_epoch_end(int(logs["epoch"]) - 1, logs)
+        listeners.on_train_end(logs)
         return {OBJECTIVE.name: outcome.miou}

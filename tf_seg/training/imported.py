@@ -8,7 +8,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
 from tf_seg.settings.networks import option_defaults
 from tf_seg.training.configure import resolve
-from tf_seg.training.job import require_unused
+from tf_seg.training.folder import require_unused
 
 
 def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
@@ -17,6 +17,8 @@ def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
     chosen = {**chosen, "recipe": "paper"}
     published = resolve(chosen | {"model": "randlanet"}).model_options
     from tf_seg.models.ganet import GANet
+    from tf_seg.models.names import named_weights
+    from tf_seg.models.saved import values
     from tf_seg.models.tf1_import import import_checkpoint
 
     model = import_checkpoint(
@@ -30,6 +32,6 @@ def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
             f" {len(settings.classes)} and {settings.num_features}. Name the dataset that it was trained on."
         )
     run = Run(out, settings)
-    run.write_weights("last", model.get_weights())
+    run.write_weights("last", values(named_weights(model)))
     run.save()
     return run

@@ -12,7 +12,9 @@ from tf_seg.errors import TfSegError
 from tf_seg.progress import console
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.networks import network_schema
+from tf_seg.settings.run import best_epoch
 from tf_seg.training.configure import resolve, resolve_resumed
+from tf_seg.training.folder import open_resumed, require_unused
 
 if TYPE_CHECKING:
     from tf_seg.training.trainer import Trainer
@@ -35,20 +37,20 @@ def train(out: str | Path, resume: bool = False, init_from: str | Path | None = 
 
 
 def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: str | Path | None) -> Run:
-    previous = Run.open(out) if resume and Run.exists(out) else None
+    previous = _previous(out, resume)
     source = Run.open(init_from) if init_from else None
-    if not previous:
-        require_unused(out)
+    if source:
+        source.read_weights()  # Damage is refused before TensorFlow loads.
     if source and chosen.get("model", source.settings.model) != source.settings.model:
         raise TfSegError(f"{init_from} is a {source.settings.model}, so it cannot start a {chosen['model']}.")
     settings = resolve_resumed(previous, chosen) if previous else resolve(chosen, _inherited(source))
     dataset = open_dataset(settings)
     splits = run_splits(settings, dataset)
 
-    trainer = create_trainer(out, settings, splits, previous, source)
     from tf_seg.training.cluster import is_chief, reporting_lost_workers
     from tf_seg.training.reporting import EpochPrinter, TensorBoardLog
 
+    trainer = create_trainer(out, settings, splits, previous, source)
     if not is_chief(trainer.strategy):
         with reporting_lost_workers(trainer.strategy):
             trainer.fit()
@@ -64,11 +66,10 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
     return trainer.run
 
 
-def require_unused(out: Path) -> None:
-    if Run.exists(out):
-        raise TfSegError(f"{out} already holds a run. Go on with it by --resume, or choose another --out.")
-    if out.exists() and (out.is_file() or any(not path.name.startswith(".") for path in out.iterdir())):
-        raise TfSegError(f"{out} exists and is not an empty folder. Choose another --out.")
+def _previous(out: Path, resume: bool) -> Run | None:
+    if not (previous := open_resumed(out) if resume else None):
+        require_unused(out)
+    return previous
 
 
 def create_trainer(
@@ -78,10 +79,21 @@ def create_trainer(
     from tf_seg.data.cache import feature_scaling, prepare
     from tf_seg.models.saved import with_every_option
     from tf_seg.training.cluster import find_strategy, is_chief, workers_agree
-    from tf_seg.training.trainer import Trainer
+    from tf_seg.training.trainer import Trainer, initial_model
     from tf_seg.training.transfer import transfer_weights
 
+    def require_agreement(shared: object) -> None:
+        if not workers_agree(strategy, str(shared)):
+            raise TfSegError(
+                f"The workers differ in their settings, data or checkpoint. Give all the same command, and share {out}."
+            )
+
     strategy = find_strategy()  # A cluster must be joined before any op runs.
+    # This also holds the chief's first write back until every worker has found `out` unused.
+    require_agreement([settings.model_dump(exclude={"dataset_options"}), Run(out, settings).read_history()])
+    model = initial_model(settings, strategy)  # What the model refuses is refused before the data is prepared.
+    if source:
+        transfer_weights(source, model.segmenter, settings)
     training, validation = prepare(splits.train, settings), prepare(splits.validation, settings)
     for name, clouds in (("training", training), ("validation", validation)):
         if not any(any(cloud.class_counts[:-1]) for cloud in clouds):
@@ -90,19 +102,15 @@ def create_trainer(
             )
     scaling = previous.scaling if previous else feature_scaling(training, settings)
     spacing = float(np.median([cloud.spacing for cloud in training]))
-    run = Run(out, with_every_option(settings), scaling, spacing, splits.validation_is_test)
-    # This also holds the chief's first write back until every worker has found `out` unused.
-    shared = [settings.model_dump(exclude={"dataset_options"}), [cloud.size for cloud in training], run.read_history()]
-    if not workers_agree(strategy, str(shared)):
-        raise TfSegError(
-            f"The workers differ in their settings, data or checkpoint. Give all the same command, and share {out}."
-        )
-    trainer = Trainer(run, training, validation, strategy)
-    if source:
-        transfer_weights(source, trainer.model.segmenter, settings)
+    preferred = previous.preferred if previous else "best"
+    run = Run(out, with_every_option(settings), scaling, spacing, splits.validation_is_test, preferred)
+    require_agreement([cloud.size for cloud in training])
+    trainer = Trainer(run, model, training, validation, strategy)
     trainer.restore()
     if is_chief(strategy):
         run.save()
+    if not trainer.history:  # From here on, weights without a checkpoint cannot be those of an unfinished first epoch.
+        trainer.save_checkpoint()
     return trainer
 
 
@@ -114,12 +122,17 @@ def _inherited(source: Run | None) -> dict[str, Any]:
     return {key: flat.get(key) for key in (*_INHERITED, *network_schema(flat["model"]).model_fields)}
 
 
-def _print_outcome(run: Run, history: Sequence[Mapping[str, float]]) -> None:
-    best = max(history, key=lambda row: row["val_miou"])
+def _print_outcome(run: Run, history: Sequence[dict[str, float]]) -> None:
+    best, last = best_epoch(history), history[-1]
     if run.validation_is_test:
         console.print(
             f"The validation set is the test set, so the last epoch is the one to report. The best, epoch"
             f" {best['epoch']}, is kept as {run.weights_file('best').name}."
+        )
+    elif run.preferred == "last" and best is not last:
+        console.print(
+            f"The run uses its last epoch, with validation mIoU {last['val_miou']:.1f}. Epoch {best['epoch']} had"
+            f" {best['val_miou']:.1f}, which is within the noise of the validation; --weights best takes it."
         )
     else:
         console.print(f"The run uses its best epoch, {best['epoch']}, with validation mIoU {best['val_miou']:.1f}.")

@@ -1,11 +1,11 @@
 """The one trainer, for every model, dataset and number of devices."""
 
 import itertools
-import json
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -16,16 +16,29 @@ from tf_seg.data.pipeline import batches
 from tf_seg.data.samplers import SAMPLERS, Entry
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.scores import Scores
-from tf_seg.models.saved import create_model, reset_statistics
+from tf_seg.models import format1
+from tf_seg.models.base import SegmentationModel
+from tf_seg.models.names import named_state, named_weights
+from tf_seg.models.saved import create_model, load_state, reset_statistics, values
 from tf_seg.progress import progress_bar
-from tf_seg.settings import Run
-from tf_seg.settings.run import read_arrays, write_arrays
+from tf_seg.settings import Run, Settings
+from tf_seg.settings.run import Weights, best_epoch
 from tf_seg.training.cluster import is_chief
+from tf_seg.training.epochs import GROUPS, is_clearly_better, settles
 from tf_seg.training.optimization import create_loss, create_optimizer
 
 
 class Diverged(TfSegError):
     """The loss is no longer a finite number."""
+
+
+def initial_model(settings: Settings, strategy: tf.distribute.Strategy) -> SegmentationModel:
+    """The model with the weights that the seed gives."""
+    if settings.batch_size % (parts := strategy.num_replicas_in_sync * settings.accumulate):
+        raise TfSegError(f"batch_size={settings.batch_size} must be a multiple of {parts}: devices x accumulate.")
+    keras.utils.set_random_seed(settings.seed)
+    with strategy.scope():
+        return create_model(settings)
 
 
 class Trainer:
@@ -38,22 +51,20 @@ class Trainer:
     def __init__(
         self,
         run: Run,
+        model: SegmentationModel,
         train: Sequence[PreparedCloud],
         validation: Sequence[PreparedCloud],
         strategy: tf.distribute.Strategy,
     ) -> None:
-        self.run, self.settings, self.strategy = run, run.settings, strategy
+        self.run, self.settings, self.model, self.strategy = run, run.settings, model, strategy
         settings = run.settings
-        if settings.batch_size % (parts := strategy.num_replicas_in_sync * settings.accumulate):
-            raise TfSegError(f"batch_size={settings.batch_size} must be a multiple of {parts}: devices x accumulate.")
         self.steps = settings.steps_per_epoch or math.ceil(len(train) / settings.batch_size)
         self.validation_steps = settings.validation_steps or math.ceil(self.steps / 5)
         self.sampler = SAMPLERS[settings.sampler](train, settings)
         self.history: list[dict[str, float]] = []
+        self._best_confusions: np.ndarray | None = None  # A checkpoint of format 1 has none.
 
-        keras.utils.set_random_seed(settings.seed)
         with strategy.scope():
-            self.model = create_model(settings)
             self.model.compile(
                 optimizer=create_optimizer(settings, self.steps),
                 loss=create_loss(settings, self.sampler.counts[:, :-1].sum(axis=0)),
@@ -61,6 +72,7 @@ class Trainer:
                 jit_compile=settings.xla,
             )
         self._plan: Iterator[Entry] = iter(())
+        self._workers = 1
         self._training_data = self._distribute(train, lambda: self._plan, training=True)
         self._train_step = self._on_replicas(self.model.train_step)
         segmenter = self.model.segmenter
@@ -71,7 +83,7 @@ class Trainer:
         count = self.validation_steps * settings.batch_size
         crops = list(SAMPLERS[settings.sampler](validation, plain).plan(count, np.random.default_rng(0)))
         self._validation_data = self._distribute(validation, lambda: iter(crops), training=False)
-        self._confusion_step = self._on_replicas(self._summed(self._compiled(self._confusion)))
+        self._confusion_step = self._on_replicas(self._gathered(self._compiled(self._confusions)))
 
     def fit(self, callbacks: Sequence[keras.callbacks.Callback] = (), until: int | None = None) -> None:
         """Trains up to epoch `until`, by default the last."""
@@ -83,14 +95,15 @@ class Trainer:
             listeners.on_epoch_begin(epoch)
             logs = self._train_epoch(epoch, listeners)
             with self._inference_weights(self._refresh_steps(epoch)):
-                scores = self._validate()
-                weights = self.model.segmenter.get_weights()
-            if not all(np.isfinite(weight).all() for weight in weights):
+                confusions = self._validate()
+                weights = values(named_weights(self.model.segmenter))
+            if not all(np.isfinite(each).all() for each in (*weights.values(), *self._state().values())):
                 raise self._diverged(epoch)
+            scores = Scores(list(self.settings.classes), confusions.sum(axis=0))
             logs |= {"val_miou": scores.miou, "val_oa": scores.oa, "val_macc": scores.macc}
             logs |= {f"val_iou/{name}": float(iou) for name, iou in zip(scores.names, scores.iou, strict=True)}
             self.history.append({"epoch": epoch + 1, **logs, "seconds": time.perf_counter() - started})
-            self._save(weights)
+            self._save(weights, self._choose_epoch(confusions))
             listeners.on_epoch_end(epoch, self.history[-1])
         listeners.on_train_end()
 
@@ -98,17 +111,33 @@ class Trainer:
         """Goes on from the run's checkpoint, if it has one."""
         if not self.run.checkpoint.exists():
             return
-        saved = read_arrays(self.run.checkpoint)
-        self.history = json.loads(saved.pop("history").item())
-        arrays, variables = list(saved.values()), self.model.state_variables
-        if [array.shape for array in arrays] != [tuple(each.shape) for each in (*variables, *self.sampler.state)]:
+        self.history, arrays = self.run.read_checkpoint()
+        self._best_confusions = arrays.pop("validation:best", None)
+        if format1.is_numbered(arrays):
+            of_sampler = sorted(arrays, key=int)[len(self.model.state_variables) :]
+        else:
+            of_sampler = [name for name in arrays if name.startswith("sampler:")]
+        scores = [arrays.pop(name) for name in of_sampler]
+        load_state(self.model, arrays, self.run.checkpoint)
+        if not self.history:
+            return
+        if [each.shape for each in scores] != [each.shape for each in self.sampler.state]:
             raise TfSegError(
                 f"{self.run.checkpoint} does not fit the training data, which has changed."
                 f" Start a new run with --init-from {self.run.path}."
             )
-        for variable, value in zip(variables, arrays, strict=False):
-            variable.assign(value)
-        self.sampler.restore(arrays[len(variables) :])
+        self.sampler.restore(scores)
+
+    def save_checkpoint(self) -> None:
+        """Every worker must call it, since reading batch norm's statistics averages them over the replicas."""
+        arrays = self._state() | {f"sampler:{index}": scores for index, scores in enumerate(self.sampler.state)}
+        if self._best_confusions is not None:
+            arrays["validation:best"] = self._best_confusions
+        if is_chief(self.strategy):
+            self.run.write_checkpoint(self.history, arrays)
+
+    def _state(self) -> dict[str, np.ndarray]:
+        return values(named_state(self.model))
 
     def _train_epoch(self, epoch: int, listeners: keras.callbacks.CallbackList) -> dict[str, float]:
         rate = float(self.model.optimizer.learning_rate)
@@ -128,20 +157,33 @@ class Trainer:
         means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
         return means | {"learning_rate": rate, "seconds_waiting": waited}
 
-    def _validate(self) -> Scores:
-        confusion = 0
+    def _validate(self) -> np.ndarray:
+        """A confusion matrix for each group of the validation crops."""
+        size, classes = self.settings.batch_size, len(self.settings.classes)
+        groups = np.zeros((min(self.validation_steps * size, GROUPS), classes, classes), np.int64)
+        # The crops arrive worker by worker. Their places in the plan do not depend on the number of workers.
+        places = np.arange(size).reshape(-1, self._workers).T.ravel()
         with progress_bar("Validating", self.validation_steps, "steps") as advance:
-            for batch in itertools.islice(self._validation_data, self.validation_steps):
-                confusion += self._confusion_step(batch).numpy()
+            for step, batch in enumerate(itertools.islice(self._validation_data, self.validation_steps)):
+                np.add.at(groups, (step * size + places) % len(groups), self._confusion_step(batch).numpy().astype(int))
                 advance()
-        return Scores(list(self.settings.classes), np.asarray(confusion, np.int64))
+        return groups
 
-    def _confusion(self, batch: tuple[dict[str, tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    def _confusions(self, batch: tuple[dict[str, tf.Tensor], tf.Tensor]) -> tf.Tensor:
         inputs, labels = batch
-        classes = len(self.settings.classes)
+        crops, classes = labels.shape[0], len(self.settings.classes)
         predicted = tf.argmax(self.model.segmenter(inputs, training=False), axis=-1, output_type=tf.int32)
-        pairs = labels * classes + predicted  # negative where ignored, which a segment sum leaves out
-        return tf.reshape(tf.math.unsorted_segment_sum(tf.ones_like(pairs), pairs, classes**2), [classes, classes])
+        cells = tf.where(labels < 0, -1, (tf.range(crops)[:, None] * classes + labels) * classes + predicted)
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(cells), cells, crops * classes**2)  # leaves out -1
+        return tf.reshape(counts, [crops, classes, classes])
+
+    def _choose_epoch(self, confusions: np.ndarray) -> Weights:
+        """Decides, for the epochs so far, whether the run uses the last or the best."""
+        if self.history[-1] is best_epoch(self.history):
+            self._best_confusions = confusions
+        best, rivals = self._best_confusions, len(self.history) - 1
+        keeps_best = best is None or not settles(self.settings) or is_clearly_better(best, confusions, rivals)
+        return "best" if keeps_best else "last"
 
     def _refresh_steps(self, epoch: int) -> int:
         """Before the last epoch, a tenth of the time at most. A handful of batches can miss a whole site."""
@@ -170,17 +212,17 @@ class Trainer:
         for batch in itertools.islice(self._training_data, steps):
             self._statistics_step(batch)
 
-    def _save(self, weights: list[np.ndarray]) -> None:
+    def _save(self, weights: dict[str, np.ndarray], preferred: Weights) -> None:
         """The checkpoint goes last: a run that is killed before it repeats the epoch."""
-        state = [variable.numpy() for variable in self.model.state_variables] + self.sampler.state
-        if not is_chief(self.strategy):
-            return
-        self.run.write_weights("last", weights)
-        if self.history[-1] is max(self.history, key=lambda row: row["val_miou"]):
-            self.run.write_weights("best", weights)
-        self.run.write_history(self.history)
-        arrays = {f"{index:05}": array for index, array in enumerate(state)}
-        write_arrays(self.run.checkpoint, {"history": np.array(json.dumps(self.history)), **arrays})
+        before, self.run = self.run, replace(self.run, preferred=preferred)
+        if is_chief(self.strategy):
+            self.run.write_weights("last", weights)
+            if self.history[-1] is best_epoch(self.history):
+                self.run.write_weights("best", weights)
+            if self.run != before:
+                self.run.save()
+            self.run.write_history(self.history)
+        self.save_checkpoint()
 
     def _diverged(self, epoch: int) -> Diverged:
         kept = f"The checkpoint of epoch {epoch} is kept." if epoch else "No epoch had ended."
@@ -201,6 +243,7 @@ class Trainer:
                 rounds = zip(*[plan()] * context.num_input_pipelines, strict=True)
                 return (entries[context.input_pipeline_id] for entries in rounds)
 
+            self._workers = context.num_input_pipelines
             size = context.get_per_replica_batch_size(self.settings.batch_size)
             return batches(self.run, clouds, share, geometry, size, training)
 
@@ -209,8 +252,8 @@ class Trainer:
     def _compiled(self, function: Callable) -> Callable:
         return tf.function(function, jit_compile=self.settings.xla, autograph=False)
 
-    def _summed(self, function: Callable) -> Callable:
-        return lambda batch: tf.distribute.get_replica_context().all_reduce("sum", tf.cast(function(batch), tf.float64))
+    def _gathered(self, function: Callable) -> Callable:
+        return lambda batch: tf.distribute.get_replica_context().all_gather(tf.cast(function(batch), tf.float64), 0)
 
     def _on_replicas(self, function: Callable) -> Callable:
         """Runs `function` on every replica, and returns the first one's result."""

@@ -1,29 +1,34 @@
 """Starting a model from another run's weights, also where the classes or features differ."""
 
+import re
+
 import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.models.base import SegmentationModel
-from tf_seg.models.saved import load_model, reset_statistics
+from tf_seg.models.names import named_weights
+from tf_seg.models.saved import load_model, reset_statistics, values
 from tf_seg.progress import console
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.features import column_names
 
+_STEM = re.compile(r"(trunk/stem|encoder_0/scale_\d+_unit_0)/kernel")
+"""The matrices of the built-in models that take the inputs. A plug-in's is its first of that height."""
+
 
 def transfer_weights(source: Run, model: SegmentationModel, settings: Settings) -> None:
     """Copies every weight that fits. Inputs and classes are matched by name; a new input starts with no effect."""
-    old, before = load_model(source), source.settings
-    same_layers = len(old.weights) == len(model.weights)
-    by_path = {_path(variable.path): variable for variable in old.weights}
-    stem = next((each for each in model.weights if each.ndim == 2 and each.shape[0] == settings.num_features), None)
+    old, before, new = values(named_weights(load_model(source))), source.settings, named_weights(model)
+    fitting = [name for name, each in new.items() if each.ndim == 2 and each.shape[0] == settings.num_features]
+    stems = list(filter(_STEM.fullmatch, fitting)) or fitting[:1]
     copied = 0
-    for index, variable in enumerate(model.weights):
-        if (match := old.weights[index] if same_layers else by_path.get(_path(variable.path))) is None:
+    for name, variable in new.items():
+        if name not in old:
             continue
-        value, shape = match.numpy(), variable.shape
-        if "/logits/" in variable.path and value.shape[:-1] == shape[:-1]:
+        value, shape = old[name], variable.shape
+        if "logits" in name.split("/") and value.shape[:-1] == shape[:-1]:
             value = _by_name(value.T, list(before.classes), variable.numpy().T, list(settings.classes)).T
-        elif variable is stem and value.shape == (before.num_features, shape[1]):
+        elif name in stems and value.shape == (before.num_features, shape[1]):
             value = _by_name(value, _input_names(before), np.zeros(shape), _input_names(settings))
         if value.shape == shape:
             variable.assign(value)
@@ -33,11 +38,6 @@ def transfer_weights(source: Run, model: SegmentationModel, settings: Settings) 
         raise TfSegError(f"Only {share:.0%} of this model fits the weights of {source.path}. Keep that run's widths.")
     reset_statistics(model)
     console.print(f"Starting from {source.path.name}, which gives {share:.1%} of the weights.")
-
-
-def _path(path: str) -> str:
-    """A variable's path without the model's own name, which Keras numbers."""
-    return path.partition("/")[2]
 
 
 def _input_names(settings: Settings) -> list[str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from tf_seg.data import open_dataset
 from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
-from tf_seg.settings import Run, Settings
+from tf_seg.settings import Settings
+from tf_seg.training.folder import open_resumed
 from tf_seg.training.job import create_trainer
 from tf_seg.training.trials import DIVERGED
 
@@ -22,7 +23,7 @@ def train_trial(folder: Path, settings: Settings, until: int) -> int:
         splits = run_splits(settings, open_dataset(settings))
         if splits.validation_is_test:
             raise TfSegError("This trial would be scored on the test split. Set validation_share above 0.")
-        trainer = create_trainer(folder, settings, splits, Run.open(folder) if Run.exists(folder) else None)
+        trainer = create_trainer(folder, settings, splits, open_resumed(folder))
         trainer.fit([EpochPrinter(settings), TensorBoardLog(folder / "tensorboard")], until)
     except TfSegError as error:
         print(error, flush=True)

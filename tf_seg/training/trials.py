@@ -31,7 +31,7 @@ _FAILURE = "failure.txt"
 
 @dataclass(frozen=True)
 class Outcome:
-    """How far one point of the space was trained, its best validation mIoU, and why it stopped if it failed."""
+    """How far one point of the space was trained, the validation mIoU of the epoch it uses, and why it failed."""
 
     values: Mapping[str, Any]
     folder: Path | None
@@ -91,7 +91,8 @@ class Trials:
         until = min(until or settings.epochs, settings.epochs)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):  # Two workers can be given the same point.
-            status, failure = _train_in_child(folder, settings, until)
+            is_done = self.outcome(values).epochs >= until
+            status, failure = (0, "") if is_done else _train_in_child(folder, settings, until)
             if status:
                 write_text(folder / _FAILURE, failure)
             else:
@@ -106,9 +107,9 @@ class Trials:
             return Outcome(values, None, 0, 0.0, str(clash))
         digest = hashlib.sha256(json.dumps(settings.flat()).encode()).hexdigest()
         folder = self.folder / digest[:10]
-        scores = [row["val_miou"] for row in Run(folder, settings).read_history()]
+        run = Run.open(folder) if Run.exists(folder) else Run(folder, settings)
         failure = (folder / _FAILURE).read_text(encoding="utf-8") if (folder / _FAILURE).exists() else ""
-        return Outcome(values, folder, len(scores), max(scores, default=0.0), failure)
+        return Outcome(values, folder, len(run.read_history()), run.epoch_logs().get("val_miou", 0.0), failure)
 
 
 def _train_in_child(folder: Path, settings: Settings, until: int) -> tuple[int, str]:
