@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,11 +15,21 @@ from tf_seg.data import cache
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
 from tf_seg.settings.run import read_arrays, write_arrays
+from tf_seg.training import folds, job
 from tf_seg.training.configure import resolve
+from tf_seg.training.folder import exclusive
 from tf_seg.training.trainer import Trainer
+from tf_seg_datasets.demo import Demo
 
 STORED = Path(__file__).parent / "stored"
 ROOMS = {"dataset": "demo", "rooms": 2, "grid_size": 0.12, "model": "randlanet"}
+HOLD = """
+import pathlib, sys
+from tf_seg.training.folder import exclusive
+with exclusive(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
 
 
 @pytest.fixture
@@ -65,6 +76,42 @@ def test_a_job_killed_before_its_first_epoch_was_saved_starts_again_from_the_sam
     for path in tmp_path.glob("*.npz"):  # as a job of format 1 was left
         path.unlink()
     assert len(tf_seg.train(tmp_path, resume=True).read_checkpoint()[0]) == 1
+
+
+def test_a_second_job_is_refused_until_the_first_has_died(tmp_path, tiny, no_work, monkeypatch):
+    monkeypatch.setattr(Demo, "folds", lambda _: {"one": {"seed": 1}})
+    jobs = [
+        lambda: tf_seg.train(tmp_path, **ROOMS | tiny),
+        lambda: tf_seg.train(tmp_path, resume=True, **ROOMS | tiny),
+        lambda: tf_seg.tune(tmp_path, resume=True, **ROOMS),
+        lambda: folds.cross_validate(tmp_path, ROOMS),
+    ]
+    with subprocess.Popen([sys.executable, "-c", HOLD, tmp_path], stdin=-1, stdout=-1) as first:
+        first.stdout.readline()
+        for second in jobs:
+            with pytest.raises(TfSegError, match="being written by another job"):
+                second()
+        first.kill()
+    with exclusive(tmp_path):
+        assert not list(tmp_path.glob("[!.]*"))
+
+
+def test_a_training_holds_its_folder_from_before_the_data_is_prepared(tmp_path, tiny, monkeypatch):
+    monkeypatch.setattr(cache, "prepare", lambda *_: tf_seg.train(tmp_path, **ROOMS | tiny))
+    with pytest.raises(TfSegError, match="being written by another job"):
+        tf_seg.train(tmp_path, **ROOMS | tiny)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_run_that_was_finished_while_another_job_read_its_files_is_kept(tmp_path, resume, no_work, monkeypatch):
+    def slow(settings):
+        shutil.copytree(STORED / "format-2/attan", tmp_path / "run")
+        return Demo()
+
+    monkeypatch.setattr(job, "open_dataset", slow)
+    with pytest.raises(TfSegError, match=r"another --out"):
+        tf_seg.train(tmp_path / "run", resume, **ROOMS)
+    assert contents(tmp_path / "run").items() >= contents(STORED / "format-2/attan").items()
 
 
 def commands(run):

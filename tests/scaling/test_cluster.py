@@ -9,6 +9,7 @@ from loopback import free_ports, run_together
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
 from tf_seg.training.cluster import find_strategy, slurm_config
+from tf_seg.training.folder import exclusive
 
 
 def records(folder, name):
@@ -47,6 +48,12 @@ def test_two_workers_split_the_batch_of_one_device_and_get_its_gradient(cluster,
     np.testing.assert_allclose(chief["gradient"], gradient, rtol=1e-4, atol=1e-6 * abs(gradient).max())
     scores = [Run.open(run).read_history()[0]["val_miou"] for run in (cluster[0] / job, tmp_path / "run")]
     assert scores[0] == pytest.approx(scores[1], abs=0.5)
+    # The noise is estimated crop by crop, so a run may go on with another number of workers only if the crops pair up.
+    shared, own = (
+        Run.open(run).read_checkpoint()[1]["validation:best"] for run in (cluster[0] / job, tmp_path / "run")
+    )
+    assert len(np.unique(own.sum(axis=2), axis=0)) == 4
+    np.testing.assert_array_equal(shared.sum(axis=2), own.sum(axis=2))
 
 
 def test_only_the_chief_writes_and_not_before_a_late_worker_has_found_the_folder_unused(cluster):
@@ -59,12 +66,14 @@ def test_a_job_whose_worker_was_killed_resumes_unless_the_workers_see_different_
     folder = cluster[0]
     assert "--resume" in cluster[1][2]["error"]
     (first_epoch,) = Run.open(folder / "ganet").read_history()
-    statuses, (chief, worker), log = run_workers(
-        folder, "second", ["ganet:resume", "ganet:resume"], ["ganet:elsewhere", "ganet:resume"]
-    )
+    with exclusive(folder / "attan"):
+        jobs = ["ganet:resume", "ganet:resume", "attan"], ["ganet:elsewhere", "ganet:resume", "attan"]
+        statuses, (chief, worker), log = run_workers(folder, "second", *jobs)
     assert statuses == [0, 0], log
     assert "workers differ" in chief[0]["error"]
     assert "workers differ" in worker[0]["error"]
+    assert "another job" in chief[2]["error"]
+    assert "another job" in worker[2]["error"]
     assert chief[1]["epochs"] == worker[1]["epochs"] == [1, 2]
     assert chief[1]["state"] == worker[1]["state"]
     history = Run.open(folder / "ganet").read_history()

@@ -6,12 +6,14 @@ import json
 import os
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist, expand_tasks_per_node
 
 from tf_seg.errors import TfSegError
+from tf_seg.training.folder import busy, exclusive
 
 
 @functools.cache
@@ -54,6 +56,22 @@ def workers_agree(strategy: tf.distribute.Strategy, text: str) -> bool:
     own = zlib.crc32(text.encode())
     sums = strategy.experimental_distribute_values_from_function(lambda _: tf.constant([own], tf.float64))
     return bool((strategy.gather(sums, axis=0).numpy() == own).all())
+
+
+@contextlib.contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Keeps other jobs out of `out`. The chief holds the lock for all workers, and if it cannot, all are refused."""
+    strategy = find_strategy()  # A cluster must be joined before any op runs.
+    with contextlib.ExitStack() as stack:
+        try:
+            if is_chief(strategy):
+                stack.enter_context(exclusive(out))
+        except TfSegError:
+            workers_agree(strategy, "refused")
+            raise
+        if not workers_agree(strategy, "claimed"):
+            raise busy(out)
+        yield
 
 
 @contextlib.contextmanager

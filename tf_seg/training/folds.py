@@ -13,7 +13,7 @@ from tf_seg.evaluation.results import Result, keep, kept_results, pool, write_js
 from tf_seg.progress import console
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_resumed
-from tf_seg.training.folder import require_unused
+from tf_seg.training.folder import busy, require_unused
 from tf_seg.training.job import run_training
 
 if TYPE_CHECKING:
@@ -35,18 +35,22 @@ def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting:
         raise TfSegError(f"{fixed[0]} changes from fold to fold, so it cannot be set. Leave it out.")
     if voting == "regular" and settings.crop != "ball":
         raise TfSegError("Regular voting is RandLA-Net's, and needs crop=ball. Leave out --voting.")
+    from tf_seg.training.cluster import claimed
 
-    results = {}
-    for number, (name, fold) in enumerate(folds.items(), 1):
-        console.print(f"Fold {number}/{len(folds)}: {name}")
-        run = _trained(out / name, settings.flat() | fold)
-        results[name] = _scored(run, votes, voting)
-    pooled = pool(results) | {
-        "weights": " or ".join(sorted({result["weights"] for result in results.values()})),
-        "published": [asdict(row) for row in comparable(dataset, settings, pooled=True)],
-    }
-    write_json(out / "scores.json", pooled)
-    write_report(out / "report.html", pooled, run, {})
+    with claimed(out):
+        if not begun and (Run.exists(out) or _begun(out)):
+            raise busy(out)
+        results = {}
+        for number, (name, fold) in enumerate(folds.items(), 1):
+            console.print(f"Fold {number}/{len(folds)}: {name}")
+            run = _trained(out / name, settings.flat() | fold)
+            results[name] = _scored(run, votes, voting)
+        pooled = pool(results) | {
+            "weights": " or ".join(sorted({result["weights"] for result in results.values()})),
+            "published": [asdict(row) for row in comparable(dataset, settings, pooled=True)],
+        }
+        write_json(out / "scores.json", pooled)
+        write_report(out / "report.html", pooled, run, {})
     return pooled
 
 

@@ -8,7 +8,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
 from tf_seg.settings.networks import option_defaults
 from tf_seg.training.configure import resolve
-from tf_seg.training.folder import require_unused
+from tf_seg.training.folder import exclusive, require_unused
 
 
 def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
@@ -32,6 +32,8 @@ def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
             f" {len(settings.classes)} and {settings.num_features}. Name the dataset that it was trained on."
         )
     run = Run(out, settings)
-    run.write_weights("last", values(named_weights(model)))
-    run.save()
+    with exclusive(out):
+        require_unused(out)
+        run.write_weights("last", values(named_weights(model)))
+        run.save()
     return run

@@ -14,7 +14,7 @@ from tf_seg.settings import Run, Settings
 from tf_seg.settings.networks import network_schema
 from tf_seg.settings.run import best_epoch
 from tf_seg.training.configure import resolve, resolve_resumed
-from tf_seg.training.folder import open_resumed, require_unused
+from tf_seg.training.folder import busy, open_resumed, require_unused
 
 if TYPE_CHECKING:
     from tf_seg.training.trainer import Trainer
@@ -47,21 +47,24 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
     dataset = open_dataset(settings)
     splits = run_splits(settings, dataset)
 
-    from tf_seg.training.cluster import is_chief, reporting_lost_workers
+    from tf_seg.training.cluster import claimed, is_chief, reporting_lost_workers
     from tf_seg.training.reporting import EpochPrinter, TensorBoardLog
 
-    trainer = create_trainer(out, settings, splits, previous, source)
-    if not is_chief(trainer.strategy):
+    with claimed(out):
+        if _previous(out, resume) != previous:
+            raise busy(out)
+        trainer = create_trainer(out, settings, splits, previous, source)
+        if not is_chief(trainer.strategy):
+            with reporting_lost_workers(trainer.strategy):
+                trainer.fit()
+            return trainer.run
+        console.print(
+            f"Training {settings.model} on {dataset.title} with the {settings.recipe} recipe:"
+            f" {len(splits.train)} clouds, and {len(splits.validation)} for validation."
+            + (f" Going on after epoch {len(trainer.history)}." if trainer.history else "")
+        )
         with reporting_lost_workers(trainer.strategy):
-            trainer.fit()
-        return trainer.run
-    console.print(
-        f"Training {settings.model} on {dataset.title} with the {settings.recipe} recipe:"
-        f" {len(splits.train)} clouds, and {len(splits.validation)} for validation."
-        + (f" Going on after epoch {len(trainer.history)}." if trainer.history else "")
-    )
-    with reporting_lost_workers(trainer.strategy):
-        trainer.fit([EpochPrinter(settings), TensorBoardLog(out / "tensorboard")])
+            trainer.fit([EpochPrinter(settings), TensorBoardLog(out / "tensorboard")])
     _print_outcome(trainer.run, trainer.history)
     return trainer.run
 

@@ -1,5 +1,6 @@
 """A search from start to end: its folder, its tuner, and the best settings."""
 
+import contextlib
 import json
 import os
 import time
@@ -12,6 +13,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.progress import console
 from tf_seg.settings.parsing import require_known
 from tf_seg.settings.run import write_config
+from tf_seg.training.folder import exclusive, require_empty
 from tf_seg.training.trials import HELD_OUT, Outcome, Trials
 
 Method = Literal["hyperband", "bayesian", "random"]
@@ -50,6 +52,13 @@ def run_search(
     trials = Trials(out / "runs", chosen, space)
     if method == "hyperband" and "epochs" in trials.space:
         raise TfSegError("Hyperband decides each trial's epochs. Give the most with --set, or use --method bayesian.")
+    with contextlib.nullcontext() if worker else exclusive(out):
+        if not worker:
+            _require_free(out, resume)
+        return _search(out, trials, method, count, worker)
+
+
+def _search(out: Path, trials: Trials, method: str, count: int | None, worker: bool) -> list[Outcome]:
     _join(out, _describe(trials, method), worker)
     if trials.holds_out:
         console.print(f"The test split plays no part: {HELD_OUT:.0%} of the training clouds validate the trials.")
@@ -81,8 +90,7 @@ def _is_worker() -> bool:
 
 def _require_free(out: Path, resume: bool) -> None:
     if not (out / _DESCRIPTION).exists():
-        if out.is_file() or any(out.glob("[!.]*")):
-            raise TfSegError(f"{out} exists and is not an empty folder. Choose another --out.")
+        require_empty(out)
     elif not resume:
         raise TfSegError(f"{out} already holds a search. Go on with it by --resume, or choose another --out.")
 

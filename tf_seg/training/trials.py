@@ -18,6 +18,7 @@ from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
 from tf_seg.training.configure import assemble, resolve
+from tf_seg.training.folder import LOCK
 from tf_seg.training.space import default_space, extremes, parse_space
 
 HELD_OUT = 0.2
@@ -90,7 +91,7 @@ class Trials:
         settings = self.trial_settings(values)
         until = min(until or settings.epochs, settings.epochs)
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):  # Two workers can be given the same point.
+        with FileLock(folder / LOCK):  # Two workers can be given the same point.
             is_done = self.outcome(values).epochs >= until
             status, failure = (0, "") if is_done else _train_in_child(folder, settings, until)
             if status:
