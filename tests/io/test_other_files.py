@@ -158,9 +158,9 @@ def test_any_format_with_names_keeps_missing_labels_and_states_units(tmp_path, n
     assert (cloud.units, cloud.labels.tolist()) == ((0.3048, 0.3048, 1), [0, -1, 6, 0])
 
 
-def sweep(width):
+def sweep(width, seed=0):
     """400 points in no order, which fill a whole number of records of four or five values."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     xyz = rng.normal(0, [20, 20, 2], (400, 3))
     return np.column_stack([xyz, rng.integers(0, 256, 400), rng.integers(0, 32, 400), rng.random(400)])[:, :width]
 
@@ -173,12 +173,13 @@ def test_a_sweep_has_the_values_that_its_suffix_stands_for(tmp_path, name, width
 
 
 @pytest.mark.parametrize(("name", "width"), [("a.bin", 3), ("a.bin", 5), ("a.bin", 6), ("a.pcd.bin", 4)])
-def test_a_sweep_of_another_width_is_refused_with_columns_that_work(tmp_path, name, width):
-    sweep(width).astype("<f4").tofile(tmp_path / name)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sweep_of_another_width_is_refused_with_columns_that_work(tmp_path, name, width, seed):
+    sweep(width, seed).astype("<f4").tofile(tmp_path / name)
     with pytest.raises(TfSegError, match=f"{width} float32 values.*--columns") as refusal:
         open_cloud(tmp_path / name)
     columns = str(refusal.value).split()[-1].rstrip(".").split(",")
-    assert np.array_equal(read_cloud(tmp_path / name, columns=columns).xyz, np.float32(sweep(3)))
+    assert np.array_equal(read_cloud(tmp_path / name, columns=columns).xyz, np.float32(sweep(3, seed)))
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -21,6 +21,7 @@ _SAMPLE_ROWS = 10_000
 _WIDEST = 256
 _SCAN_WIDTHS = range(3, 8)
 _SCAN_SAMPLE = 10_000
+_NEAR_TIE = 1.1  # Two points apart, values are about as alike as one point apart.
 _TRIPLES = {
     **dict.fromkeys(("xyz", "points", "point", "coord", "coords", "coordinates", "pos", "positions", "vertices"), AXES),
     **dict.fromkeys(("rgb", "colors", "color", "colours", "colour"), COLORS),
@@ -200,7 +201,8 @@ class KittiReader(NamedReader):
             return names
         # Values are most alike at the distance of one point, where each is compared with its own kind.
         values = np.where(np.isfinite(values), values, 0).astype(np.float64)
-        width = min((len(names), *_SCAN_WIDTHS), key=lambda step: np.abs(values[step:] - values[:-step]).mean())
+        gaps = {step: np.abs(values[step:] - values[:-step]).mean() for step in (len(names), *_SCAN_WIDTHS)}
+        width = next(step for step, gap in gaps.items() if gap <= _NEAR_TIE * min(gaps.values()))
         if width != len(names):
             example = ",".join((*AXES, "intensity", "_", "_", "_")[:width])
             raise TfSegError(
