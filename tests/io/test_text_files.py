@@ -44,6 +44,10 @@ VARIANTS = {
     "metadata": "Exported,2021-05-03\nOrigin,1,2,3\n" + CLEAN,
     "excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "row of units": f"{NAMES}\nm,m,m,,\n{BODY}",
+    "row of dashes": f"{NAMES}\n---,---,---,-,-\n{BODY}",
+    "row of types": f"{NAMES}\nfloat,float,float,int,int\n{BODY}",
+    "comments with numbers": SPACED.replace("\n7", "\n#scan 2 100 200 300\n# 1 2 3 4\n7"),
+    "long footer": CLEAN + "# made by a scanner\n" * 150,
     "bars": CLEAN.replace(",", " | "),
     "a point commented out": CLEAN.replace("\n7,", "\n#1.5,2,3,4,5\n// 1,2,3,4,5\n7,"),
     "end-of-file mark": CLEAN + "\x1a",
@@ -134,7 +138,7 @@ def test_given_columns_name_the_table(tmp_path):
         ("2\n1 2 3\n4 5 6\n7 8 9\n", "promise 2 points, and it holds 3"),
         ("1\n1 2 3\n1\n4 5 6\n7 8 9\n", "promise 2 points, and it holds 3"),
         ("x y z note\n1 2 3 old oak\n4 5 6 elm\n7 8 9 ash\n", "line 2, has 5 values"),
-        ("x,y,z\nabc,def,ghi\n4,5,6\n", "line 2, has a value that is not"),
+        ("x,y,z\n1m,2m,3m\n4,5,6\n", "line 2, has a value that is not"),
         ("x,y,z\n1,5,2,5,3,5\n", "6 columns under 3 names"),
         ("x;y;z\n1.234,5;2.345,6;3,5\n", "no thousands separators"),
         ("x,y,z\n#WERT!,2,3\n4,5,6\n", "line 2, has a value that is not"),
@@ -148,6 +152,7 @@ def test_given_columns_name_the_table(tmp_path):
         ("Long Lat Alt\n4.35 52.01 3\n", "degrees"),
         ("ncols 3\nnrows 2\nxllcorner 5\nyllcorner 4\ncellsize 1\n1.5 2.5 3.5\n1.5 2.5 3.5\n", "raster"),
         ("NCOLS   40000\r\nNROWS   1\r\n" + "1.5 " * 40_000, "raster"),
+        ("xllcorner -5\nyllcorner 4\nncols 3\nnrows 1\ncellsize 1\n1.5 2.5 3.5\n", "raster"),
         ("north: 10\nsouth: 8\neast: 3\nwest: 0\nrows: 2\ncols: 3\n1 2 3\n4 5 6\n", "raster"),
         ("lon,lat,height\n4.35,52.01,3\n", "degrees"),
         ("a,b,c\n1,2,3\n", r"no numeric x, y and z.*\(a, b, c\)"),
@@ -167,6 +172,10 @@ def test_text_that_was_cut_off_is_refused_on_opening(tmp_path, data, message):
     (tmp_path / "a.txt").write_bytes(data)
     with pytest.raises(TfSegError, match=rf"a\.txt.*{message}"):
         open_cloud(tmp_path / "a.txt")
+
+
+def test_one_decimal_comma_among_whole_numbers_is_read(tmp_path):
+    assert read_cloud(save(tmp_path, "4,5;5;6\n" + "1;2;3\n" * 200)).xyz.tolist() == [[4.5, 5, 6]] + [[1, 2, 3]] * 200
 
 
 def test_rows_with_no_coordinates_keep_their_place(tmp_path):
@@ -223,7 +232,7 @@ def test_any_words_that_the_csv_module_writes_are_kept(tmp_path_factory, words, 
 
 
 def test_a_point_named_with_a_hash_is_a_row_among_spaces(tmp_path):
-    path = save(tmp_path, "# by hand\n#15 1 2 3\n# moved here\nP16  4 5 6\n#17 7 8 9\n")
+    path = save(tmp_path, "# by hand\n#15 1 2 3\n# moved 2 of 3\nP16  4 5 6\n#17 7 8 9\n")
     assert read_cloud(path, columns=("_", "x", "y", "z")).xyz[:, 0].tolist() == [1, 4, 7]
 
 

@@ -97,8 +97,11 @@ def _property(words: list[str], order: str) -> Property:
 
 def _skip_lines(file: BinaryIO, element: Element) -> int | None:
     """Moves past a text element, and counts its lines, the blank ones too; None if not all of it is there."""
-    filled = (number for number, line in enumerate(file, 1) if line.strip())
-    return next(islice(filled, element.count - 1, None), None) if element.count else 0
+    left, total = element.count, 0
+    while lines := list(islice(file, min(left, _BATCH))):
+        left -= len(lines) - sum(map(bytes.isspace, lines))
+        total += len(lines)
+    return None if left else total
 
 
 def _skip_records(file: BinaryIO, element: Element, end: int) -> bool:

@@ -32,10 +32,11 @@ BLOCK_BYTES = 1 << 20
 TEXT = np.dtype(object)
 _SPREADSHEET_ERRORS = ("#N/A", "#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 MISSING = ("", "NA", "N/A", "n/a", "null", "NULL", "None", *_SPREADSHEET_ERRORS)
-_NUMBER = re.compile(
+NUMBER = re.compile(
     r"(?ai:[-+]?(?:(?:\d+(?:\.\d*|,\d+)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf|infinity))|"
     + "|".join(map(re.escape, MISSING[1:]))
 )
+_ERROR = re.compile(r"#+|#[A-Z/]+|#\S+[!?]")  # A spreadsheet's, in any language.
 _NO_CONTROL = dict.fromkeys({*range(32), 127} - set(b"\t\n"))
 _MOST_STRAY_BYTES = 2
 _TAIL_BYTES = 1 << 12
@@ -58,14 +59,7 @@ def encoded(text: str) -> bytes:
 
 def count_numbers(cells: Sequence[str]) -> int:
     """How many cells are numbers, with either decimal mark, or say that they are missing."""
-    return len(list(filter(_NUMBER.fullmatch, cells)))
-
-
-def is_comment(cells: Sequence[str], has_point_names: bool = True) -> bool:
-    """Whether a line is a comment, and not a row that begins with a name such as `#15` or a spreadsheet's error."""
-    if not cells[0].startswith(("#", "//")):
-        return False
-    return count_numbers(cells[1:]) < 2 or not (has_point_names or re.match(r"(#|//)[^-+.\d\s]", cells[0]))
+    return len(list(filter(NUMBER.fullmatch, cells)))
 
 
 def is_count(cells: Sequence[str]) -> bool:
@@ -98,6 +92,14 @@ class Dialect:
                 (cells,) = csv.reader([regular], delimiter=self.delimiter, skipinitialspace=True, strict=True)
                 return list(map(str.strip, cells))
         return line.split() if self.delimiter == " " else list(map(str.strip, line.split(self.delimiter)))
+
+    def is_comment(self, cells: Sequence[str], has_point_names: bool = True) -> bool:
+        """Whether a line is a comment, and not a row that begins with a name such as `#15` or a spreadsheet's error."""
+        if not cells[0].startswith(("#", "//")):
+            return False
+        is_name = has_point_names and (self.delimiter != " " or cells[0].strip("#/"))
+        is_error = self.delimiter != " " and _ERROR.fullmatch(cells[0])
+        return not (is_name or is_error or cells[0] in MISSING) or count_numbers(cells[1:]) < 2
 
     def names(self, line: str) -> list[str]:
         """The cells of a line of names, which may be written as a comment, and with a space before a unit."""
@@ -148,6 +150,9 @@ class Rows:
         stray = re.compile(rb'"(?<![^%b\n]")[^"]*+(?:""[^"]*+)*+(?!"[%b\n])' % ((self.dialect.delimiter.encode(),) * 2))
         for first, length, block in self._blocks():
             table = self._parse(block, self.dtypes)
+            if table is None and self.dialect.delimiter == " " and b'"' not in block:  # Aligned columns are common.
+                block = b"\n".join(map(b" ".join, map(bytes.split, block.split(b"\n"))))
+                table = self._parse(block, self.dtypes)
             # Arrow lets a lone quote swallow the lines after it, and drops the quotes of a cell such as `"A" north`.
             is_misquoted = b'"' in block and (len(table or ()) != length or (keeps_spelling and stray.search(block)))
             if table is None or is_misquoted or self._has_gaps(table):
@@ -203,7 +208,7 @@ class Rows:
             lines = [self._mend(line, first + index) for index, line in enumerate(lines)]
         for index, line in enumerate(lines):
             cells = split(line)
-            if not any(cells) or cells == self.header or is_comment(cells, self.has_point_names):
+            if not any(cells) or cells == self.header or self.dialect.is_comment(cells, self.has_point_names):
                 cells = []
             elif self.count is not None and is_count(cells):
                 counts.append(int(cells[0]))

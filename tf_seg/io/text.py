@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile, zip_longest
+from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 from statistics import mode
 
@@ -13,14 +13,14 @@ from tf_seg.errors import TfSegError
 from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, guess_columns, named_unit
 from tf_seg.io.named import NamedReader
 from tf_seg.io.reader import check_room
-from tf_seg.io.table import MISSING, TEXT, Dialect, Rows, count_numbers, encoded, is_comment, is_count, open_text
+from tf_seg.io.table import MISSING, NUMBER, TEXT, Dialect, Rows, count_numbers, encoded, is_count, open_text
 
 _HEAD_SIZE = 1 << 16
 _TRIAL_LINES = 100
 _DELIMITERS = ",;\t| "
 _FLOAT = np.dtype(np.float64)
 # The first word of an ESRI, GRASS or Surfer grid.
-_RASTER = re.compile(r"\s*((ncols|nrows|north:)\s*[\d.]+|dsaa)\s*\n", re.IGNORECASE)
+_RASTER = re.compile(r"\s*((ncols|nrows|[xy]llc\w+|north:)\s*[-\d.]+|dsaa)\s*\n", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -47,23 +47,30 @@ def read_head(path: Path) -> Head | None:
         text = file.read(_HEAD_SIZE) + file.readline(_HEAD_SIZE)
     if _RASTER.match(text):
         raise TfSegError(f"{path} is a raster, not a point cloud. Make points of it with `gdal_translate -of XYZ`.")
-    dialect = _find_dialect(text)
+    dialect = Dialect(_find_delimiter(text))
     lines = dialect.lines(text)
     table = {index: cells for index, line in enumerate(lines) if any(cells := dialect.split(line))}
-    rows = [cells for cells in table.values() if count_numbers(cells) >= 3 and not is_comment(cells)]
+    rows = [cells for cells in table.values() if count_numbers(cells) >= 3 and not dialect.is_comment(cells)]
     width = mode(map(len, rows[::-1])) if rows else 0
     sample = [cells for cells in rows if len(cells) == width]
     model = next(iter(sample), [])
+    numbers = "".join(filter(NUMBER.fullmatch, chain(*sample)))
+    dialect = Dialect(dialect.delimiter, max(".,", key=numbers.count))
 
     above = list(takewhile(lambda index: table[index] != model, table))
     header = max((index for index in above if _has_axes(dialect.names(lines[index]), width, dialect)), default=-1)
-    is_title = _are_units if header >= 0 and sample else lambda cells: not _is_faulty_row(cells, model)
-    above = list(takewhile(lambda index: index <= header or _is_remark(table[index]) or is_title(table[index]), above))
+
+    def is_remark(index: int) -> bool:
+        return index <= header or is_count(table[index]) or dialect.is_comment(table[index])
+
+    if not sample and not all(map(is_remark, table)):
+        return None
+    above = list(
+        takewhile(lambda index: is_remark(index) or not _is_faulty_row(table[index], model, header >= 0), above)
+    )
     start = next(islice(table, len(above), None), len(lines))
     counts = [index for index in above[-2:] if is_count(table[index])][-1:]
     above = [index for index in above if index not in counts]
-    if not sample and (above[-1:] != [header] if header >= 0 else not all(map(_is_remark, table.values()))):
-        return None
     if header < 0 and above and _are_names(dialect.names(lines[above[-1]]), width, dialect):
         header = above[-1]
     names = dialect.names(lines[header]) if header >= 0 else []
@@ -74,11 +81,8 @@ def read_head(path: Path) -> Head | None:
     return Head(dialect, start, title, names, int(table[counts[0]][0]) if counts else None, sample)
 
 
-def _find_dialect(text: str) -> Dialect:
-    """The delimiter that gives the most numbers, and the commoner decimal mark.
-
-    `csv.Sniffer` will not do: it takes a decimal comma for the delimiter.
-    """
+def _find_delimiter(text: str) -> str:
+    """The mark that gives the most numbers. `csv.Sniffer` will not do: it takes a decimal comma for the delimiter."""
 
     def merit(cells: list[str]) -> int:
         numbers = count_numbers(cells)
@@ -87,11 +91,10 @@ def _find_dialect(text: str) -> Dialect:
         # Numbers within a note, as in `oak 12`, do not speak for spaces.
         return numbers if numbers == sum(map(bool, cells)) else min(numbers, 3)
 
-    trial = text.strip().split("\n")[-_TRIAL_LINES:]
-    rows = {mark: list(map(Dialect(mark).split, trial)) for mark in _DELIMITERS}
-    delimiter = max(rows, key=lambda mark: sum(map(merit, rows[mark])))
-    numbers = "".join(cell for cells in rows[delimiter] for cell in cells if count_numbers([cell]))
-    return Dialect(delimiter, max(".,", key=numbers.count))
+    lines = text.strip().split("\n")[::-1]
+    rows = (line for line in lines if len(re.findall(r"\d+", line)) >= 3 and not line.startswith(("# ", "// ")))
+    trial = list(islice(rows, _TRIAL_LINES)) or lines[:_TRIAL_LINES]
+    return max(_DELIMITERS, key=lambda mark: sum(map(merit, map(Dialect(mark).split, trial))))
 
 
 def _has_axes(names: list[str], width: int, dialect: Dialect) -> bool:
@@ -104,18 +107,16 @@ def _are_names(names: list[str], width: int, dialect: Dialect) -> bool:
     return is_known and len(names) == width and all(names[1:3])
 
 
-def _is_remark(cells: list[str]) -> bool:
-    return is_count(cells) or is_comment(cells)
-
-
 def _are_units(cells: list[str]) -> bool:
-    return any(map(named_unit, cells)) and not count_numbers(cells) and not is_comment(cells)
+    return any(map(named_unit, cells)) and not count_numbers(cells) and not cells[0].startswith(("#", "//"))
 
 
-def _is_faulty_row(cells: list[str], model: list[str]) -> bool:
+def _is_faulty_row(cells: list[str], model: list[str], is_under_names: bool) -> bool:
     """Whether a line is a row with a missing or miswritten value, and not a title such as `Site 4 12 2021`."""
     values = [re.match(r"\W*\d", cell) is not None or cell in MISSING for cell in cells if cell]
-    if len(model) in (0, len(cells)):
+    if is_under_names:
+        return any(values)
+    if len(model) == len(cells):
         return 2 * sum(values) >= len(values)
     return values[0] == bool(count_numbers(model[:1])) and sum(values) >= min(len(values), 3) > 1
 

@@ -172,7 +172,6 @@ class Numpy:
         self.output = output
 
     def write(self, path: Path) -> None:
-
         description = np.lib.format.dtype_to_descr(np.dtype(list(self.output.dtypes.items())))
         # NumPy's public header writers take only Latin-1 names; escapes in the header's literal take any.
         header = ascii({"descr": description, "fortran_order": False, "shape": (self.output.count,)}).encode()
