@@ -1,8 +1,12 @@
 """Columns that describe a voxel's surroundings. None changes when the cloud is moved, and all are lengths or shares."""
 
+import math
+
 import tensorflow as tf
 
 import tf_ops
+from tf_seg.data.squares import Squares
+from tf_seg.data.strays import depth_under_floor
 from tf_seg.settings import Settings
 from tf_seg.settings.features import HEIGHT_CELLS, RELIEF_REACHES
 
@@ -11,63 +15,42 @@ _SHAPE_NEIGHBORS = 16
 
 def describe(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
     """One `[voxels]` column for each of `settings.descriptors`."""
-    columns = []
-    if settings.height:
-        columns += [_height(xyz, size * settings.grid_size) for size in HEIGHT_CELLS]
-    if settings.relief:
-        columns += _relief(xyz, 2 * settings.grid_size)
-    if settings.shape:
-        columns += _shape(xyz)
-    return columns
+    heights = _heights(xyz, settings) if settings.height or settings.relief else []
+    return heights + (_shape(xyz) if settings.shape else [])
 
 
-def cells(xyz: tf.Tensor, size: float) -> tf.Tensor:
-    """Each point's cell, counted from the lowest on each axis."""
-    found = tf.cast(tf.floor(xyz / size), tf.int64)
-    return found - tf.reduce_min(found, axis=0)
+def _heights(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
+    """Each voxel's height above several estimates of the ground, in which strays have no part.
 
-
-def _squares(xyz: tf.Tensor, size: float, reach: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Each voxel's square of `size` metres, each square's lowest z, and the nine nearest squares, `[9, squares]`.
-
-    A square stands in for those of the nine that are more than `reach` squares away, so a far stray has no effect.
+    A stray gets its depth instead, so that it is no more like the ground than a point that far above it.
     """
-    plan = cells(xyz[:, :2], size)
-    keys, members = tf.unique(plan[:, 0] + 2**20 * plan[:, 1])
-    squares = tf.cast(tf.stack([keys % 2**20, keys // 2**20, 0 * keys], axis=1), tf.float32)
-    around = tf_ops.knn(squares[None], squares[None], 9)[0]
-    near = tf.reduce_max(tf.abs(tf.gather(squares, around) - squares[:, None]), axis=2) <= reach
-    lowest = tf.math.unsorted_segment_min(xyz[:, 2], members, tf.size(keys))
-    return members, lowest, tf.transpose(tf.where(near, around, around[:, :1]))
+    squares = Squares.of(xyz, 2 * settings.grid_size, 8)
+    depth = depth_under_floor(xyz, squares, settings.grid_size)
+    z = tf.where(depth > 0, math.inf, xyz[:, 2])
+    grounds = []
+    if settings.height:
+        grounds += [_lowest_nearby(Squares.of(xyz, size * settings.grid_size, 2), z) for size in HEIGHT_CELLS]
+    if settings.relief:
+        grounds += _openings(squares, z)
+    return [tf.where(depth > 0, depth, z - ground) for ground in grounds]
 
 
-def _height(xyz: tf.Tensor, size: float) -> tf.Tensor:
-    """Each voxel's height above the lowest one in the nine occupied squares of `size` metres nearest to it."""
-    members, lowest, around = _squares(xyz, size, 2)
-    return xyz[:, 2] - tf.gather(_spread_lowest(lowest, around, 1), members)
+def _lowest_nearby(squares: Squares, z: tf.Tensor) -> tf.Tensor:
+    """The lowest `z` in the nine occupied squares that are nearest to each voxel."""
+    return squares.at_points(squares.spread(squares.least(z), 1))
 
 
-def _relief(xyz: tf.Tensor, size: float) -> list[tf.Tensor]:
-    """Each voxel's height above what is left of the lowest surface when all that is narrower than a window is cut off.
+def _openings(squares: Squares, z: tf.Tensor) -> list[tf.Tensor]:
+    """What is left of the lowest surface, under each voxel, when all that is narrower than a window is cut off.
 
     That is a morphological opening (Zhang et al., IEEE TGRS 2003). It removes a house, but keeps a slope or a cliff.
     """
-    members, lowest, around = _squares(xyz, size, 8)
-    columns, eroded = [], lowest
+    openings, lowest = [], squares.least(z)
+    eroded = lowest
     for before, reach in zip((0, *RELIEF_REACHES), RELIEF_REACHES, strict=False):
-        eroded = _spread_lowest(eroded, around, reach - before)
-        opened = tf.minimum(-_spread_lowest(-eroded, around, reach), lowest)
-        columns.append(xyz[:, 2] - tf.gather(opened, members))
-    return columns
-
-
-def _spread_lowest(values: tf.Tensor, around: tf.Tensor, steps: int) -> tf.Tensor:
-    """The least of the `values` within `steps` steps of each square."""
-
-    def step(values: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.ensure_shape(tf.reduce_min(tf.gather(values, around), axis=0), values.shape)]
-
-    return tf.while_loop(lambda _: True, step, [values], maximum_iterations=steps)[0]
+        eroded = squares.spread(eroded, reach - before)
+        openings.append(squares.at_points(tf.minimum(-squares.spread(-eroded, reach), lowest)))
+    return openings
 
 
 def _shape(xyz: tf.Tensor) -> list[tf.Tensor]:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.data.descriptors import cells, describe
+from tf_seg.data.descriptors import describe
 from tf_seg.data.spool import REACH
+from tf_seg.data.squares import cells
 from tf_seg.settings import Settings
 
 LEAF = 512
