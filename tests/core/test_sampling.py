@@ -125,20 +125,22 @@ def test_tiles_own_each_point_once_and_borrow_all_that_is_near(seed, tile_points
     with Spool("a", [cloud[:1700], cloud[1700:]], Settings(classes=CLASSES), tile_points) as spool:
         tiles = list(spool.tiles(margin=0.5))
     assert sorted(np.concatenate([tile.points.rows[: tile.core] for tile in tiles])) == list(range(3000))
-    for points, core in tiles:
+    for points, core, (low, high) in tiles:
+        assert set(np.flatnonzero(((low <= xyz) & (xyz < high)).all(axis=1))) == set(points.rows[:core])
         assert core <= 1.1 * tile_points
         np.testing.assert_array_equal(points.xyz, xyz[points.rows])
         gaps, _ = NearestNeighbors().fit(points.xyz[:core]).kneighbors(xyz, 1)
         assert set(np.flatnonzero(gaps[:, 0] < 0.499)) <= set(points.rows)
 
 
-def test_a_cloud_prepared_in_tiles_has_the_same_voxels_but_at_the_cuts(monkeypatch):
+def test_a_cloud_prepared_in_tiles_has_the_same_voxels(monkeypatch):
     chosen = Settings(classes=CLASSES, features=["color"], origin="corner")
     (whole,) = cache.prepare([source(generate_room(1), "whole")], chosen)
     monkeypatch.setattr(cache, "_TILE_POINTS", 20_000)
     (tiled,) = cache.prepare([source(generate_room(1), "tiled")], chosen)
-    assert whole.size < tiled.size < 1.02 * whole.size
-    assert len({row.tobytes() for row in whole.rows} & {row.tobytes() for row in tiled.rows}) > 0.98 * whole.size
+    assert whole.size == tiled.size
+    _, rows = NearestNeighbors().fit(whole.rows[:, :3]).kneighbors(tiled.rows[:, :3], 1)
+    np.testing.assert_allclose(tiled.rows, whole.rows[rows[:, 0]], atol=1e-5)
     np.testing.assert_array_equal(tiled.boxes, leaf_boxes(tiled.rows[:, :3]))
     np.testing.assert_array_equal(tiled.leaf_counts.sum(axis=0), tiled.class_counts)
 

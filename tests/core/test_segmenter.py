@@ -10,7 +10,7 @@ import tf_seg
 from tf_seg.data.spool import Spool
 from tf_seg.errors import TfSegError
 from tf_seg.inference.cover import Plan
-from tf_seg.inference.graph import TileGraph
+from tf_seg.inference.graph import WHOLE, TileGraph
 from tf_seg.io import Cloud
 from tf_seg.settings import Run, Settings
 from tf_seg_datasets.demo import generate_room
@@ -53,10 +53,10 @@ def test_the_cover_brings_every_voxel_its_own_output(tmp_path, changes):
     graph = TileGraph(run, lambda xyz, size: {}, lambda inputs: inputs["features"][..., 3:], 3, tf.identity)
     signature = [tf.TensorSpec([None, 3], tf.float64), tf.TensorSpec([None, 3])]
     label = tf.function(
-        lambda xyz, rgb: (graph(xyz, rgb, tf.shape(xyz)[0], 1, 0), graph.reduce(xyz, rgb, 1)), signature
+        lambda xyz, rgb: (graph(xyz, rgb, WHOLE, tf.shape(xyz)[0], 1, 0), graph.reduce(xyz, rgb, WHOLE, 1)), signature
     )
     for name, xyz in SHAPES.items():
-        votes, (voxels, _) = label(xyz, 0.5 + RANDOM.random(xyz.shape, np.float32))
+        votes, (voxels, _, _) = label(xyz, 0.5 + RANDOM.random(xyz.shape, np.float32))
         nearest = votes.nearest.numpy()
         assert len(nearest) == len(xyz)
         np.testing.assert_allclose(votes.values.numpy()[nearest], voxels.columns.numpy()[nearest], 1e-5, err_msg=name)
@@ -67,9 +67,9 @@ def test_the_cover_averages_logits_and_the_original_probabilities(tmp_path, smoo
     """The logits are the coordinates about the crop's centre, so two crops disagree about the one voxel."""
     run = Run(tmp_path, Settings(num_points=16, features=[]))
     graph = TileGraph(run, lambda xyz, size: {}, lambda inputs: inputs["features"], 3, tf.nn.softmax)
-    voxels, _ = graph.reduce(tf.zeros([1, 3], tf.float64), tf.zeros([1, 0]), 1)
+    voxels, _, room = graph.reduce(tf.zeros([1, 3], tf.float64), tf.zeros([1, 0]), WHOLE, 1)
     logits = np.float32([[3, 0, 0], [0, 0, 1]])
-    found = graph.vote(voxels, Plan(voxels.xyz - logits, tf.range(2), tf.zeros(2, tf.int32)), smoothing)
+    found = graph.vote(voxels, room, Plan(voxels.xyz - logits, tf.range(2), tf.zeros(2, tf.int32)), smoothing)
     expected = np.average(softmax(logits, axis=1), 0, [1, 2]) if smoothing else softmax(logits.mean(axis=0))
     np.testing.assert_allclose(found[0], expected, rtol=1e-5)
 

@@ -150,6 +150,18 @@ def test_a_plug_in_serves_raw_fields_and_refuses_what_it_cannot_label(tmp_path, 
     np.testing.assert_allclose(loaded.signatures["network"](**crop)["logits"], segmenter.model(crop), atol=1e-6)
 
 
+def test_an_export_passes_over_strays_and_refuses_a_map_where_the_scanner_is_the_origin(tmp_path, plug_in):
+    run = untrained(tmp_path / "run", origin="absolute", relief=True, height=True)
+    tf_seg.export(run, tmp_path / "out")
+    loaded = tf.saved_model.load(str(tmp_path / "out"))
+    xyz = np.random.default_rng(0).random((200, 3)) * [1, 1, 0]
+    xyz[:3, 2] = [-1, -2, -3]
+    found = loaded.signatures["serving_default"](xyz=xyz)["probabilities"]
+    np.testing.assert_allclose(found, tf_seg.load(run).predict(xyz).probabilities, atol=1e-5)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="origin=median"):
+        loaded.signatures["serving_default"](xyz=xyz + MAP)
+
+
 @pytest.mark.parametrize(("fault", "message"), [("python", "calls Python"), ("random", "agrees with predict on")])
 def test_an_export_that_fails_its_check_leaves_the_earlier_one(tmp_path, plug_in, fault, message):
     run, out = untrained(tmp_path / "run", model_options={"fault": fault}), tmp_path / "out"

@@ -16,9 +16,11 @@ from filelock import FileLock
 
 from tf_seg.atomic import replacing
 from tf_seg.data.dataset import Source
+from tf_seg.data.descriptors import context_needed
 from tf_seg.data.fingerprint import cache_root, fingerprint
+from tf_seg.data.origin import cloud_origin, localize
 from tf_seg.data.spool import Spool
-from tf_seg.data.voxels import LEAF, find_origin, leaf_boxes, localize, spacing, voxelize
+from tf_seg.data.voxels import LEAF, leaf_boxes, spacing, voxelize
 from tf_seg.errors import TfSegError
 from tf_seg.progress import progress_bar
 from tf_seg.settings import Settings
@@ -26,7 +28,7 @@ from tf_seg.settings.features import column_names
 
 logger = logging.getLogger(__name__)
 
-LAYOUT = 2
+LAYOUT = 3
 _KEYS = {
     "grid_size",
     "features",
@@ -119,20 +121,24 @@ def feature_scaling(clouds: Sequence[PreparedCloud], settings: Settings) -> dict
 
 
 def _reducer(settings: Settings) -> Callable:
-    """One traced graph that turns a tile into rows."""
+    """One traced graph that turns a tile into the rows of the voxels that lie within its bounds."""
     width = len(column_names(settings.features))
 
     @tf.function(autograph=False)
-    def reduce(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor, origin: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def reduce(
+        xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor, origin: tf.Tensor, bounds: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
         voxels = voxelize(localize(xyz, origin, settings), columns, labels, settings)
         rows = tf.concat([voxels.xyz, voxels.columns, tf.cast(voxels.labels[:, None], tf.float32)], axis=1)
-        return rows, spacing(voxels.xyz, tf.shape(xyz)[0])
+        low, high = tf.unstack(localize(bounds, origin, settings))
+        return rows[tf.reduce_all((low <= voxels.xyz) & (voxels.xyz < high), axis=1)], spacing(voxels.xyz, tf.shape(xyz)[0])
 
     return reduce.get_concrete_function(
         tf.TensorSpec([None, 3], tf.float64),
         tf.TensorSpec([None, width]),
         tf.TensorSpec([None], tf.int32),
         tf.TensorSpec([3], tf.float64),
+        tf.TensorSpec([2, 3], tf.float64),
     )
 
 
@@ -177,20 +183,21 @@ def _write_voxels(spool: Spool, folder: Path, reduce: Callable) -> dict:
             with (folder / name).open("ab") as file:
                 file.write(np.ascontiguousarray(array, np.float32).data)
 
-    origin = find_origin(tf.constant(spool.outline), settings) if spool.size else None
-    for (xyz, columns, codes, _), _ in spool.tiles():
-        rows, gap = reduce(xyz, columns, classes.encode(codes), origin)
-        spacings.append(float(gap))
+    origin = cloud_origin(spool) if spool.size else None
+    for (xyz, columns, codes, _), core, bounds in spool.tiles(context_needed(settings)):
+        rows, gap = reduce(xyz, columns, classes.encode(codes), origin, bounds)
+        spacings.append((float(gap), core))
         pending = np.concatenate([pending, rows.numpy()])
         if whole := len(pending) // LEAF * LEAF:
             append(pending[:whole])
             pending = pending[whole:]
     if len(pending):
         append(pending)
+    gaps, sizes = zip(*spacings or [(0, 1)], strict=True)
     return {
         "size": int(counts.sum()),
         "class_counts": counts.tolist(),
         "moments": moments.tolist(),
-        "spacing": float(np.median(spacings or [0])),
+        "spacing": float(np.quantile(gaps, 0.5, weights=sizes, method="inverted_cdf")),
         "file_sizes": {path.name: path.stat().st_size for path in folder.iterdir()},
     }

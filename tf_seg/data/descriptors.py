@@ -19,6 +19,12 @@ def describe(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
     return heights + (_shape(xyz) if settings.shape else [])
 
 
+def context_needed(settings: Settings) -> float:
+    """The metres around a voxel of a dense cloud that it and its descriptors depend on."""
+    in_cells = (8, 2 * HEIGHT_CELLS[-1] * settings.height, 4 * RELIEF_REACHES[-1] * settings.relief)
+    return max(in_cells) * settings.grid_size
+
+
 def _heights(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
     """Each voxel's height above several estimates of the ground, in which strays have no part.
 

@@ -18,7 +18,7 @@ def frame(xyz: tf.Tensor, center: tf.Tensor, settings: Settings) -> tf.Tensor:
 
 
 def encode(run: Run, xyz: tf.Tensor, columns: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
-    """Every feature but the coordinates, on a scale near 1. `boxes` are those of the whole cloud."""
+    """Every feature but the coordinates, on a scale near 1. `boxes` together span the whole cloud."""
     settings = run.settings
     encoded = [columns[:, :0]]
     for feature, where in column_slices(settings.features).items():

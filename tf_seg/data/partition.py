@@ -31,6 +31,16 @@ def split(sample: np.ndarray, most: float, widest: float) -> Cut | None:
     return Cut(axis, at, split(sample[below], most, widest), split(sample[~below], most, widest))
 
 
+def bounds(tree: Cut | None, leaf: str) -> np.ndarray:
+    """The lower and upper corner of the space that a leaf owns, which is open at the top."""
+    box = np.array([[-np.inf] * 3, [np.inf] * 3])
+    for side in leaf:
+        assert tree
+        box[int(side == "0"), tree.axis] = tree.at
+        tree = tree.below if side == "0" else tree.above
+    return box
+
+
 def route(tree: Cut, xyz: np.ndarray, margin: float) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """For each leaf that `xyz` reaches: its name, the rows within its margin, and which of them are inside it."""
     pending: list[tuple[str, Cut | None, np.ndarray, np.ndarray]]

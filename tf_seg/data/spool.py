@@ -1,19 +1,20 @@
 """A cloud of any size, read once and handed out as overlapping tiles of bounded size."""
 
 import logging
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tf_seg.data.columns import read_columns, require_features
-from tf_seg.data.partition import route, split
+from tf_seg.data.partition import bounds, route, split
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, color_scale
+from tf_seg.io import Cloud, color_scale, point_spacing
+from tf_seg.scratch import scratch_folder
 from tf_seg.settings import Settings
 from tf_seg.settings.features import column_names, column_slices
 
@@ -22,6 +23,8 @@ logger = logging.getLogger(__name__)
 TILE_POINTS = 2_000_000
 REACH = 2**16
 """Grid cells from a tile's origin within which float32 places a point to better than a hundredth of a cell."""
+FARTHEST = 4 * REACH
+"""Grid cells from the origin beyond which the grid no longer works."""
 LAS_NOISE = (7, 18)
 _SAMPLE_POINTS = 2**17
 
@@ -43,10 +46,11 @@ class Points(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """The first `core` points belong to this tile; the rest are context from around it."""
+    """The first `core` points belong to this tile, which owns the box `bounds`; the rest are context from around."""
 
     points: Points
     core: int
+    bounds: np.ndarray
 
 
 def usable(cloud: Cloud, settings: Settings) -> np.ndarray:
@@ -65,6 +69,7 @@ class Spool(AbstractContextManager):
     """Holds the usable points of one cloud: in memory up to `tile_points`, and in a temporary folder beyond.
 
     `count` is the number of points in the source, and `invalid` the number without finite coordinates.
+    `sample` is a bounded random sample of the coordinates.
     """
 
     def __init__(self, name: str, chunks: Iterable[Cloud], settings: Settings, tile_points: int = TILE_POINTS) -> None:
@@ -75,30 +80,46 @@ class Spool(AbstractContextManager):
         self._color = column_slices(settings.features).get("color", slice(0))
         self._peak = 0.0
         self._held: list[Points] = []
-        self._sample, self._stride = np.empty((0, 3)), 1
-        self._corner = np.full(3, np.inf)
+        self.sample, self._stride = np.empty((0, 3)), 1
+        self._box = _box(self.sample)
         self._random = np.random.default_rng(0)
-        self._scratch: tempfile.TemporaryDirectory | None = None
-        try:
+        self._resources = ExitStack()
+        with ExitStack() as stack:
+            stack.push(self)
             for chunk in chunks:
                 for start in range(0, len(chunk), tile_points):
                     self._add(chunk[start : start + tile_points])
             if self.size and "color" in settings.features and not self._peak:
                 require_features(name, settings, column_names(settings.features), has_colors=False)
-        except BaseException:
-            self.__exit__()
-            raise
+            stack.pop_all()
         if self.invalid:
             logger.warning(f"{name} has {self.invalid:,} points without finite coordinates; they are left out.")
 
-    def __exit__(self, *exception: object) -> None:
-        if self._scratch:
-            self._scratch.cleanup()
+    def __exit__(self, *exception: Any) -> None:
+        self._resources.__exit__(*exception)
 
     @property
+    def is_scattered(self) -> bool:
+        """Whether the cloud is too wide for one origin, as one far stray makes it."""
+        return bool(np.ptp(self._box, axis=0).max() > FARTHEST * self.settings.grid_size)
+
+    @cached_property
     def outline(self) -> np.ndarray:
-        """A bounded random sample of the coordinates, and their lower corner."""
-        return np.concatenate([self._sample, self._corner[None]])
+        """The sample and the corners of the cloud's box, without the points that are too far from its middle."""
+        if not self.is_scattered:
+            return np.concatenate([self.sample, self._box])
+        middle = self.sample[np.abs(self.sample - np.median(self.sample, axis=0)).max(axis=1).argmin()]
+
+        def near(xyz: np.ndarray) -> np.ndarray:
+            return xyz[np.abs(xyz - middle).max(axis=1) <= FARTHEST * self.settings.grid_size]
+
+        boxes = [_box(kept) for part in self.parts() if len(kept := near(part.xyz))]
+        return np.concatenate([near(self.sample), _box(np.concatenate(boxes))])
+
+    @cached_property
+    def spacing(self) -> float:
+        """The typical distance between neighbouring points, estimated from the sample."""
+        return point_spacing(self.sample) * (len(self.sample) / self.size) ** 0.5
 
     def check_labels(self) -> list[str]:
         """Refuses a cloud without labels, and returns a warning for each code that the settings do not declare."""
@@ -128,10 +149,10 @@ class Spool(AbstractContextManager):
         """
         if not self.size:
             return
-        tree = split(self._sample, self.tile_points / self._stride, REACH * self.settings.grid_size)
+        tree = split(self.sample, self.tile_points / self._stride, REACH * self.settings.grid_size)
         around = [] if context is None else [context]
         if tree is None:
-            yield self._tile(self.parts(), around)
+            yield self._tile(self.parts(), around, bounds(tree, ""))
             return
         leaves: dict[str, None] = {}
         for part in self.parts():
@@ -143,8 +164,8 @@ class Spool(AbstractContextManager):
             for leaf, rows, _ in route(tree, part.xyz, margin):
                 self._store(f"margin{leaf}", part.take(rows))
         for leaf in sorted(leaves):
-            yield self._tile(self._load(f"core{leaf}"), self._load(f"margin{leaf}"))
-        for path in self._folder().glob("[cm]*"):
+            yield self._tile(self._load(f"core{leaf}"), self._load(f"margin{leaf}"), bounds(tree, leaf))
+        for path in self._folder.glob("[cm]*"):
             path.unlink()
 
     def _add(self, chunk: Cloud) -> None:
@@ -160,7 +181,8 @@ class Spool(AbstractContextManager):
         self.size += len(part.rows)
         self._peak = max(self._peak, float(part.columns[:, self._color].max(initial=0)))
         self._undeclared.update(self.settings.class_table.undeclared(part.codes))
-        self._corner = np.minimum(self._corner, [axis.min(initial=np.inf) for axis in part.xyz.T])
+        low, high = _box(part.xyz)
+        self._box = np.array([np.minimum(self._box[0], low), np.maximum(self._box[1], high)])
         self._draw_sample(part.xyz)
         self._held.append(part)
         while self._held and self.size > self.tile_points:
@@ -169,29 +191,33 @@ class Spool(AbstractContextManager):
     def _draw_sample(self, xyz: np.ndarray) -> None:
         """Keeps about one point in `_stride`, and doubles that whenever the sample grows too large."""
         while self.size / self._stride > _SAMPLE_POINTS:
-            self._sample, self._stride = self._sample[::2], self._stride * 2
+            self.sample, self._stride = self.sample[::2], self._stride * 2
         drawn = self._random.choice(len(xyz), -(-len(xyz) // self._stride), replace=False, shuffle=False)
-        self._sample = np.concatenate([self._sample, xyz[drawn]])
+        self.sample = np.concatenate([self.sample, xyz[drawn]])
 
-    def _tile(self, core_parts: Iterable[Points], margin_parts: Iterable[Points]) -> Tile:
+    def _tile(self, core_parts: Iterable[Points], margin_parts: Iterable[Points], box: np.ndarray) -> Tile:
         core = Points.join(core_parts)
         margin, stride = core.take(slice(0)), 1
         for part in margin_parts:  # Next to a scanner the margin can outnumber any tile, so it is thinned evenly.
             margin = Points.join([margin, part.take(slice(None, None, stride))])
             while len(margin.rows) > self.tile_points:
                 margin, stride = margin.take(slice(None, None, 2)), stride * 2
-        return Tile(Points.join([core, margin]) if len(margin.rows) else core, len(core.rows))
+        return Tile(Points.join([core, margin]) if len(margin.rows) else core, len(core.rows), box)
 
+    @cached_property
     def _folder(self) -> Path:
-        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="tf-seg-")
-        return Path(self._scratch.name)
+        return self._resources.enter_context(scratch_folder())
 
     def _store(self, name: str, part: Points) -> None:
-        with (self._folder() / name).open("ab") as file:
+        with (self._folder / name).open("ab") as file:
             for array in part:
                 np.save(file, array)
 
     def _load(self, name: str) -> Iterator[Points]:
-        with (self._folder() / name).open("rb") as file:
+        with (self._folder / name).open("rb") as file:
             while file.peek(1):
                 yield Points(*(np.load(file) for _ in Points._fields))
+
+
+def _box(xyz: np.ndarray) -> np.ndarray:
+    return np.array([(axis.min(initial=np.inf), axis.max(initial=-np.inf)) for axis in xyz.T]).T

@@ -7,7 +7,6 @@ import tensorflow as tf
 
 import tf_ops
 from tf_seg.data.descriptors import describe
-from tf_seg.data.spool import REACH
 from tf_seg.data.squares import cells
 from tf_seg.settings import Settings
 
@@ -21,28 +20,6 @@ class Voxels(NamedTuple):
     xyz: tf.Tensor
     columns: tf.Tensor
     labels: tf.Tensor
-
-
-def find_origin(xyz: tf.Tensor, settings: Settings) -> tf.Tensor:
-    """The float64 point that becomes (0, 0, 0). The median, unlike the corner, is not moved by a stray point."""
-    if settings.origin == "absolute":
-        return tf.zeros(3, tf.float64)
-    if settings.origin == "corner":
-        return tf.reduce_min(xyz, axis=0)
-    sample = tf.transpose(xyz[:: tf.shape(xyz)[0] // 4096 + 1])
-    # The median often lies on flat ground, which half a cell's shift keeps from being split between two layers.
-    return tf.raw_ops.NthElement(input=sample, n=tf.shape(sample)[1] // 2) - settings.grid_size / 2
-
-
-def localize(xyz: tf.Tensor, origin: tf.Tensor, settings: Settings) -> tf.Tensor:
-    """Float64 coordinates as float32 offsets from `origin`. Strays are pulled in to where the grid still works."""
-    offsets = xyz - origin
-    if settings.origin == "median":
-        # No decimal number lies half-way between two multiples of 2**-17, so rounding to one removes the last-bit
-        # differences between a cloud on a map and the same cloud at the origin.
-        offsets = tf.math.rint(offsets * 2.0**17) * 2.0**-17
-    reach = 4 * REACH * settings.grid_size
-    return tf.clip_by_value(tf.cast(offsets, tf.float32), -reach, reach)
 
 
 def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, settings: Settings) -> Voxels:

@@ -15,10 +15,10 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import tf_ops
 from tf_seg.atomic import replacing
 from tf_seg.data.columns import read_columns
-from tf_seg.data.spool import REACH
+from tf_seg.data.spool import FARTHEST, REACH
 from tf_seg.errors import TfSegError
 from tf_seg.inference.export_folder import CLASS_TABLE, LIBRARY, require_free
-from tf_seg.inference.graph import TileGraph
+from tf_seg.inference.graph import WHOLE, TileGraph
 from tf_seg.inference.segmenter import Segmenter, load
 from tf_seg.io import Cloud
 from tf_seg.io.cloud import COLOR_SCALES
@@ -109,7 +109,7 @@ def _serve(graph: TileGraph, inputs: Tensors, votes: int) -> Tensors:
 
     def label() -> tuple[tf.Tensor, tf.Tensor]:
         xyz, columns = _usable_points({name: tf.gather_nd(each, rows) for name, each in inputs.items()}, settings)
-        result = graph(xyz, columns, tf.shape(xyz)[0], tf.constant(votes), tf.constant(0))
+        result = graph(xyz, columns, tf.constant(WHOLE), tf.shape(xyz)[0], tf.constant(votes), tf.constant(0))
         codes = tf.gather(classes.codes, tf.argmax(result.values, axis=1))
         return tf.gather(codes, result.nearest), tf.gather(result.values, result.nearest)
 
@@ -132,6 +132,10 @@ def _usable_points(inputs: Tensors, settings: Settings) -> tuple[tf.Tensor, tf.T
     xyz, widest = inputs["xyz"], REACH * settings.grid_size
     extent = tf.reduce_max(tf.reduce_max(xyz, axis=0) - tf.reduce_min(xyz, axis=0))
     rules = {f"xyz spans more than {widest:,.0f} m. Drop stray points, or send the cloud in tiles.": extent <= widest}
+    if settings.origin == "absolute":
+        reach = FARTHEST * settings.grid_size
+        advice = "Subtract the scanner's place, or train with origin=median."
+        rules[f"xyz lies more than {reach:,.0f} m from (0, 0, 0). {advice}"] = tf.reduce_max(tf.abs(xyz)) <= reach
     columns = [tf.zeros([tf.shape(xyz)[0], 0])]
     for name, where in input_columns(settings).items():
         values = tf.where(tf.math.is_finite(inputs[name]), inputs[name], 0.0)

@@ -4,14 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 import tf_ops
 from tf_seg.data.crops import crop_shape, draw
 from tf_seg.data.inputs import Geometry, encode, frame, network_inputs, pad_first
-from tf_seg.data.voxels import Voxels, find_origin, leaf_boxes, localize, spacing, voxelize
+from tf_seg.data.origin import localize, tile_origin
+from tf_seg.data.voxels import Voxels, leaf_boxes, spacing, voxelize
 from tf_seg.inference.cover import Plan, cover, find_members
 from tf_seg.settings import Run
+
+WHOLE = np.empty((0, 3))
+"""The outline that says that a tile is the whole cloud."""
 
 
 class Votes(NamedTuple):
@@ -36,22 +41,31 @@ class TileGraph:
     width: int
     activation: Callable[[tf.Tensor], tf.Tensor]
 
-    def __call__(self, xyz: tf.Tensor, columns: tf.Tensor, core: tf.Tensor, votes: tf.Tensor, seed: tf.Tensor) -> Votes:
-        """Labels the first `core` of the finite float64 points `xyz`; the rest are context. `core` is at least 1."""
-        voxels, nearest = self.reduce(xyz, columns, core)
+    def __call__(
+        self, xyz: tf.Tensor, columns: tf.Tensor, outline: tf.Tensor, core: tf.Tensor, votes: tf.Tensor, seed: tf.Tensor
+    ) -> Votes:
+        """Labels the first `core` of the finite float64 points `xyz`; the rest are context. `core` is at least 1.
+
+        `outline` is that of the cloud which the tile was cut from, or `WHOLE`.
+        """
+        voxels, nearest, room = self.reduce(xyz, columns, outline, core)
         wanted = tf.math.bincount(nearest, minlength=tf.shape(voxels.xyz)[0]) > 0
         plan = cover(voxels.xyz, leaf_boxes(voxels.xyz), wanted, votes, self.run.settings)
-        values = self.vote(voxels, plan._replace(seeds=tf.bitwise.bitwise_xor(plan.seeds * 7919, seed)))
+        values = self.vote(voxels, room, plan._replace(seeds=tf.bitwise.bitwise_xor(plan.seeds * 7919, seed)))
         return Votes(values, nearest, spacing(voxels.xyz, tf.shape(xyz)[0]), tf.size(plan.seeds))
 
-    def reduce(self, xyz: tf.Tensor, columns: tf.Tensor, core: tf.Tensor) -> tuple[Voxels, tf.Tensor]:
-        """The voxels, and the one nearest to each core point."""
+    def reduce(
+        self, xyz: tf.Tensor, columns: tf.Tensor, outline: tf.Tensor, core: tf.Tensor
+    ) -> tuple[Voxels, tf.Tensor, tf.Tensor]:
+        """The voxels, the one nearest to each core point, and boxes that together span the whole cloud."""
         settings = self.run.settings
-        xyz = localize(xyz, find_origin(xyz, settings), settings)
+        origin = tile_origin(xyz, outline, settings)
+        xyz = localize(xyz, origin, settings)
         voxels = voxelize(xyz, columns, None, settings)
-        return voxels, tf_ops.knn(voxels.xyz[None], xyz[None, :core], 1)[0, :, 0]
+        room = leaf_boxes(tf.concat([localize(outline, origin, settings), voxels.xyz], axis=0))
+        return voxels, tf_ops.knn(voxels.xyz[None], xyz[None, :core], 1)[0, :, 0], room
 
-    def vote(self, voxels: Voxels, plan: Plan, smoothing: float | None = None) -> tf.Tensor:
+    def vote(self, voxels: Voxels, room: tf.Tensor, plan: Plan, smoothing: float | None = None) -> tf.Tensor:
         """Each voxel's mean over its crops, weighted towards their centres, or the original's running average."""
         settings = self.run.settings
         size, boxes = settings.num_points, leaf_boxes(voxels.xyz)
@@ -61,7 +75,7 @@ class TileGraph:
             rows = draw(find_members(voxels.xyz, boxes, center, settings), size, plan.seeds[index], plan.parts[index])
             xyz, columns = (tf.gather(tensor, pad_first(rows, settings)) for tensor in (voxels.xyz, voxels.columns))
             framed = frame(xyz, center, settings)
-            features = tf.concat([framed, encode(self.run, xyz, columns, boxes)], axis=1)
+            features = tf.concat([framed, encode(self.run, xyz, columns, room)], axis=1)
             values = self.network(network_inputs(self.geometry, framed, features, size))[0, : tf.size(rows)]
             values = values if smoothing is None else self.activation(values)
             values = tf.pad(values, [[0, 0], [0, 1]], constant_values=1)  # The last column sums the weights.

@@ -10,9 +10,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_seg.data.spool import Points, Spool, Tile
+from tf_seg.data.origin import cloud_origin, shared_axes
+from tf_seg.data.spool import Points, Spool
+from tf_seg.data.voxels import spacing
 from tf_seg.errors import TfSegError
-from tf_seg.inference.graph import TileGraph, Votes
+from tf_seg.inference.graph import WHOLE, TileGraph, Votes
 from tf_seg.inference.regular import regular_plan
 from tf_seg.io import Cloud
 from tf_seg.models.saved import load_model
@@ -23,6 +25,9 @@ from tf_seg.settings.run import Weights
 logger = logging.getLogger(__name__)
 
 Voting = Literal["cover", "regular"]
+TileInputs = tuple[np.ndarray, np.ndarray, np.ndarray, int]
+_SPARSEST = 50
+"""A spacing of this many times the training data's is a mistake of units."""
 
 
 @dataclass(frozen=True)
@@ -103,13 +108,12 @@ class Segmenter:
         if voting == "regular" and self.settings.crop != "ball":
             raise TfSegError("Regular voting is RandLA-Net's, and needs a run with crop=ball. Use the cover.")
         warned = False
-        for tile in spool.tiles(self.margin, context):
-            result = (
-                self._cover(*_tensors(tile), votes, seed) if voting == "cover" else self._regular(tile, votes, seed)
-            )
+        for core, inputs in self._tiles(spool, context):
+            result = self._cover(*inputs, votes, seed) if voting == "cover" else self._regular(inputs, votes, seed)
             self.crops_run += int(result.crops)
-            warned = warned or (tile.core > 1000 and self._warn_of_spacing(spool.name, float(result.spacing)))
-            yield LabelledTile(tile.points.take(slice(tile.core)), result.values.numpy(), result.nearest.numpy())
+            self._refuse_other_units(spool, float(result.spacing))
+            warned = warned or (len(core.rows) > 1000 and self._warn_of_spacing(spool.name, float(result.spacing)))
+            yield LabelledTile(core, result.values.numpy(), result.nearest.numpy())
 
     def attention(self, cloud: Cloud) -> dict[str, np.ndarray]:
         """The model's attention maps, `[N]` each, averaged over crops as logits are; NaN at unseen points."""
@@ -124,9 +128,9 @@ class Segmenter:
         label = self._trace(self._graph(maps, len(names), tf.identity, False))
         values = np.full((len(cloud), len(names)), np.nan)
         with Spool("the cloud", [cloud], self.settings) as spool:
-            for tile in spool.tiles(self.margin):
-                result = label(*_tensors(tile), 1, 0)
-                values[tile.points.rows[: tile.core]] = result.values.numpy()[result.nearest]
+            for core, inputs in self._tiles(spool):
+                result = label(*inputs, 1, 0)
+                values[core.rows] = result.values.numpy()[result.nearest]
         return dict(zip(names, values.T, strict=True))
 
     @property
@@ -142,13 +146,24 @@ class Segmenter:
         specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype, name) for name, tensor in tensors.items()}
         return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
 
+    def _tiles(self, spool: Spool, context: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
+        """Each tile's own points, and what the graph takes."""
+        axes = shared_axes(self.settings)
+        if axes.any() and spool.size:
+            cloud_origin(spool, axes)
+        for points, core, _ in spool.tiles(self.margin, context):
+            is_whole = core == len(points.rows) == spool.size and not spool.is_scattered
+            outline = spool.outline if (axes.any() or self.settings.room_position) and not is_whole else WHOLE
+            yield points.take(slice(core)), (points.xyz, points.columns, outline, core)
+
     def _graph(self, network: Callable, width: int, activation: Callable, xla: bool) -> TileGraph:
         network = tf.function(network, jit_compile=xla or None, autograph=False)  # False would be saved in the graph.
         return TileGraph(self.run, self.model.geometry, network, width, activation)
 
     def _trace(self, graph: Callable, counts: int = 3) -> Callable:
         columns = tf.TensorSpec([None, len(column_names(self.settings.features))])
-        signature = [tf.TensorSpec([None, 3], tf.float64), columns, *[tf.TensorSpec([], tf.int32)] * counts]
+        xyz = tf.TensorSpec([None, 3], tf.float64)
+        signature = [xyz, columns, xyz, *[tf.TensorSpec([], tf.int32)] * counts]
         return tf.function(lambda *arguments: graph(*arguments), input_signature=signature, autograph=False)
 
     @cached_property
@@ -164,25 +179,31 @@ class Segmenter:
         vote = tf.function(self._tile_graph.vote, reduce_retracing=True, autograph=False)
         return self._trace(self._tile_graph.reduce, counts=1), vote
 
-    def _regular(self, tile: Tile, votes: int, seed: int) -> Votes:
+    def _regular(self, inputs: TileInputs, votes: int, seed: int) -> Votes:
         reduce, vote = self._regular_steps
-        voxels, nearest = reduce(*_tensors(tile))
+        voxels, nearest, room = reduce(*inputs)
         plan = regular_plan(voxels.xyz, votes, seed, self.settings)
-        return Votes(vote(voxels, plan, self.settings.vote_smoothing), nearest, self.run.spacing or 0, len(plan.seeds))
+        values = vote(voxels, room, plan, self.settings.vote_smoothing)
+        return Votes(values, nearest, spacing(voxels.xyz, len(inputs[0])), len(plan.seeds))
 
-    def _warn_of_spacing(self, name: str, spacing: float) -> bool:
+    def _refuse_other_units(self, spool: Spool, tile_spacing: float) -> None:
+        """A tile may hold nothing but strays, so the whole cloud decides."""
         trained = self.run.spacing
-        if not trained or trained / 5 < spacing < trained * 3 / (1 - self.settings.thinning) ** 0.5:
+        if trained and spool.size > 1000 and tile_spacing > _SPARSEST * trained and spool.spacing > _SPARSEST * trained:
+            raise TfSegError(
+                f"{spool.name} has a point every {spool.spacing:.3g} m, but the model was trained at {trained:.2g} m."
+                " If its coordinates are not in metres, name their unit, as in --units mm."
+            )
+
+    def _warn_of_spacing(self, name: str, found: float) -> bool:
+        trained = self.run.spacing
+        if not trained or trained / 5 < found < trained * 3 / (1 - self.settings.thinning) ** 0.5:
             return False
         logger.warning(
-            f"{name} has a point every {spacing:.2g} m, but the model was trained at {trained:.2g} m."
+            f"{name} has a point every {found:.2g} m, but the model was trained at {trained:.2g} m."
             " Check the file's units, or train on similar data."
         )
         return True
-
-
-def _tensors(tile: Tile) -> tuple[np.ndarray, np.ndarray, int]:
-    return tile.points.xyz, tile.points.columns, tile.core
 
 
 def load(run: str | Path, weights: Weights | None = None) -> Segmenter:
