@@ -2,7 +2,8 @@
 
 python benchmarks/strays.py SITE... [--run aerial] [--seeds 3] [--pdal PROGRAM]
 
-A site is a file or a folder. Its own noise is left out, except in the case "Its own noise". All classes are erased
+A site is a file, or a folder whose files are labelled one by one.
+Its own noise is left out, except in the case "Its own noise". All classes are erased
 before labelling, so nothing is flagged. Strays, water (9) and unknown points (0) are not scored.
 """
 
@@ -12,6 +13,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import laspy
@@ -37,15 +39,15 @@ def sunk(site: Cloud, cluster: int, random: np.random.Generator) -> Cloud:
 
 
 def diffuse(site: Cloud, random: np.random.Generator) -> Cloud:
-    """1.5% more points, anywhere in the site's box from 80 m under the nearest ground to 80 m over it."""
+    """1.5% more points, anywhere in the file's box from 80 m under the nearest ground to 80 m over it."""
     strays, ground = site[random.choice(len(site), len(site) * 15 // 1000)], site.xyz[site.labels == GROUND]
     plan = random.uniform(site.xyz.min(axis=0), site.xyz.max(axis=0), (len(strays), 3))[:, :2]
     z = ground[KDTree(ground[:, :2]).query(plan)[1], 2] + random.uniform(-80, 80, len(strays))
     return Cloud.concatenate([site, replace(strays, xyz=np.c_[plan, z], labels=np.full(len(strays), STRAY))])
 
 
-def cases(path: str, seed: int) -> Iterator[tuple[str, Cloud]]:
-    read = Cloud.concatenate(map(tf_seg.read_cloud, find_clouds(path)))
+def cases(path: Path, seed: int) -> Iterator[tuple[str, Cloud]]:
+    read = tf_seg.read_cloud(path)
     returns = {name: read.fields[name] for name in ("return_number", "number_of_returns")}
     site = Cloud(read.metres, labels=read.labels, fields=returns)[read.labels != VIRTUAL]
     clean, random = site[~np.isin(site.labels, NOISE)], np.random.default_rng(seed)
@@ -73,9 +75,10 @@ def pdal_ground(program: str, cloud: Cloud) -> np.ndarray:
     return np.asarray(las.classification)[np.argsort(las.gps_time)] == GROUND
 
 
-def ground_iou(cloud: Cloud, found: np.ndarray) -> float:
+def overlap(cloud: Cloud, found: np.ndarray) -> np.ndarray:
+    """The intersection and the union of the true ground and the ground that was found."""
     scored, truth = ~np.isin(cloud.labels, UNSCORED), cloud.labels == GROUND
-    return 100 * (truth & found)[scored].sum() / (truth | found)[scored].sum()
+    return np.array([(truth & found)[scored].sum(), (truth | found)[scored].sum()])
 
 
 def main() -> None:
@@ -92,13 +95,13 @@ def main() -> None:
     if arguments.pdal:
         tools.append(lambda cloud, _: pdal_ground(arguments.pdal, cloud))
     for site in arguments.sites:
-        scores: dict[str, list[list[float]]] = {}
-        for seed in range(arguments.seeds):
-            for name, cloud in cases(site, seed):
-                scores.setdefault(name, []).append([ground_iou(cloud, tool(cloud, seed)) for tool in tools])
+        scores: dict[str, list[list[np.ndarray]]] = {}
+        for path, seed in product(find_clouds(site), range(arguments.seeds)):
+            for name, cloud in cases(path, seed):
+                scores.setdefault(name, []).append([overlap(cloud, tool(cloud, seed)) for tool in tools])
         if site == arguments.sites[0]:
             print(f"| Site | {' | '.join(scores)} |\n|---{'|--:' * len(scores)}|")
-        means = [np.mean(each, axis=0) for each in scores.values()]
+        means = [100 * np.divide(*np.sum(each, axis=0).T) for each in scores.values()]
         cells = [f"{ours:.1f}" + "".join(f" ({peer:.1f})" for peer in peers) for ours, *peers in means]
         print(f"| {Path(site).stem} | {' | '.join(cells)} |", flush=True)
 

@@ -131,7 +131,8 @@ def _reducer(settings: Settings) -> Callable:
         voxels = voxelize(localize(xyz, origin, settings), columns, labels, settings)
         rows = tf.concat([voxels.xyz, voxels.columns, tf.cast(voxels.labels[:, None], tf.float32)], axis=1)
         low, high = tf.unstack(localize(bounds, origin, settings))
-        return rows[tf.reduce_all((low <= voxels.xyz) & (voxels.xyz < high), axis=1)], spacing(voxels.xyz, tf.shape(xyz)[0])
+        owned = tf.reduce_all((low <= voxels.measured) & (voxels.measured < high), axis=1)
+        return rows[owned], spacing(voxels.xyz, tf.shape(xyz)[0])
 
     return reduce.get_concrete_function(
         tf.TensorSpec([None, 3], tf.float64),

@@ -1,12 +1,9 @@
 """Columns that describe a voxel's surroundings. None changes when the cloud is moved, and all are lengths or shares."""
 
-import math
-
 import tensorflow as tf
 
 import tf_ops
 from tf_seg.data.squares import Squares
-from tf_seg.data.strays import depth_under_floor
 from tf_seg.settings import Settings
 from tf_seg.settings.features import HEIGHT_CELLS, RELIEF_REACHES
 
@@ -15,8 +12,14 @@ _SHAPE_NEIGHBORS = 16
 
 def describe(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
     """One `[voxels]` column for each of `settings.descriptors`."""
-    heights = _heights(xyz, settings) if settings.height or settings.relief else []
-    return heights + (_shape(xyz) if settings.shape else [])
+    columns = []
+    if settings.height:
+        columns += [_height(xyz, size * settings.grid_size) for size in HEIGHT_CELLS]
+    if settings.relief:
+        columns += _relief(xyz, 2 * settings.grid_size)
+    if settings.shape:
+        columns += _shape(xyz)
+    return columns
 
 
 def context_needed(settings: Settings) -> float:
@@ -25,38 +28,25 @@ def context_needed(settings: Settings) -> float:
     return max(in_cells) * settings.grid_size
 
 
-def _heights(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
-    """Each voxel's height above several estimates of the ground, in which strays have no part.
-
-    A stray gets its depth instead, so that it is no more like the ground than a point that far above it.
-    """
-    squares = Squares.of(xyz, 2 * settings.grid_size, 8)
-    depth = depth_under_floor(xyz, squares, settings.grid_size)
-    z = tf.where(depth > 0, math.inf, xyz[:, 2])
-    grounds = []
-    if settings.height:
-        grounds += [_lowest_nearby(Squares.of(xyz, size * settings.grid_size, 2), z) for size in HEIGHT_CELLS]
-    if settings.relief:
-        grounds += _openings(squares, z)
-    return [tf.where(depth > 0, depth, z - ground) for ground in grounds]
+def _height(xyz: tf.Tensor, size: float) -> tf.Tensor:
+    """Each voxel's height above the lowest one in the nine occupied squares of `size` metres nearest to it."""
+    squares = Squares.of(xyz, size, 2)
+    return xyz[:, 2] - squares.at_points(squares.spread(squares.least(xyz[:, 2]), 1))
 
 
-def _lowest_nearby(squares: Squares, z: tf.Tensor) -> tf.Tensor:
-    """The lowest `z` in the nine occupied squares that are nearest to each voxel."""
-    return squares.at_points(squares.spread(squares.least(z), 1))
-
-
-def _openings(squares: Squares, z: tf.Tensor) -> list[tf.Tensor]:
-    """What is left of the lowest surface, under each voxel, when all that is narrower than a window is cut off.
+def _relief(xyz: tf.Tensor, size: float) -> list[tf.Tensor]:
+    """Each voxel's height above what is left of the lowest surface when all that is narrower than a window is cut off.
 
     That is a morphological opening (Zhang et al., IEEE TGRS 2003). It removes a house, but keeps a slope or a cliff.
     """
-    openings, lowest = [], squares.least(z)
-    eroded = lowest
+    squares = Squares.of(xyz, size, 8)
+    lowest = squares.least(xyz[:, 2])
+    columns, eroded = [], lowest
     for before, reach in zip((0, *RELIEF_REACHES), RELIEF_REACHES, strict=False):
         eroded = squares.spread(eroded, reach - before)
-        openings.append(squares.at_points(tf.minimum(-squares.spread(-eroded, reach), lowest)))
-    return openings
+        opened = tf.minimum(-squares.spread(-eroded, reach), lowest)
+        columns.append(xyz[:, 2] - squares.at_points(opened))
+    return columns
 
 
 def _shape(xyz: tf.Tensor) -> list[tf.Tensor]:

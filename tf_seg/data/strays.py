@@ -17,9 +17,9 @@ _COMPANY = 16
 _STRETCH = (1.0, 1.0, 6.0)
 
 
-def depth_under_floor(xyz: tf.Tensor, squares: Squares, grid_size: float) -> tf.Tensor:
-    """How far each voxel lies under the floor, in metres: 0 for all but strays. `squares` are two cells wide."""
-    z = xyz[:, 2]
+def depth_under_floor(xyz: tf.Tensor, grid_size: float) -> tf.Tensor:
+    """How far each voxel lies under the floor, in metres: 0 for all but strays."""
+    z, squares = xyz[:, 2], Squares.of(xyz, 2 * grid_size, 8)
     is_lowest = z == squares.at_points(squares.least(z))
     lows = tf.gather(xyz, squares.least(tf.where(is_lowest, tf.range(tf.size(z)), tf.size(z))))
     stretched = lows * _STRETCH
@@ -27,18 +27,18 @@ def depth_under_floor(xyz: tf.Tensor, squares: Squares, grid_size: float) -> tf.
     farthest = company[:, tf.minimum(_COMPANY, tf.shape(lows)[0]) - 1]
     loneliness = tf.norm(tf.gather(stretched, farthest) - stretched, axis=1)
 
-    # Whatever keeps a surface company belongs to it: its rim, the bed of a ditch, the foot of a wall.
-    surface = loneliness <= 3 * squares.spread(loneliness, 4)
-    for _ in range(3):
-        surface = tf.math.bincount(tf.boolean_mask(company, surface), minlength=tf.size(surface)) > 0
-    near = _floor(squares, tf.where(surface, lows[:, 2], math.inf), 8)
-
-    # Over water, a diffuse cloud has only itself around, so a wider and more lenient look follows.
+    # Over water, a diffuse cloud has only itself around, so a wide and lenient look comes before the near one.
     wide = Squares.of(lows, 16 * grid_size, 2)
     surface = loneliness <= 6 * wide.at_points(wide.spread(wide.least(loneliness), 6))
     far = wide.at_points(_floor(wide, wide.least(tf.where(surface, lows[:, 2], math.inf)), 6))
 
-    depth = squares.at_points(tf.maximum(near, far)) - z
+    surface &= loneliness <= 3 * squares.spread(loneliness, 4)
+    # Whatever keeps a surface company belongs to it: its rim, the bed of a ditch, the foot of a wall.
+    surface = tf.math.bincount(tf.boolean_mask(company, surface), minlength=tf.size(surface)) > 0
+    # On a slope the lowest surface nearby lies downhill. Spreading the highest takes most of that back.
+    near = -squares.spread(-_floor(squares, tf.where(surface, lows[:, 2], math.inf), 8), 5)
+
+    depth = squares.at_points(tf.where(surface, -math.inf, tf.maximum(near, far))) - z
     return tf.where(depth > grid_size, depth, 0.0)
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tf_ops
 from tf_seg.data.descriptors import describe
 from tf_seg.data.squares import cells
+from tf_seg.data.strays import depth_under_floor
 from tf_seg.settings import Settings
 
 LEAF = 512
@@ -15,20 +16,32 @@ LEAF = 512
 
 
 class Voxels(NamedTuple):
-    """`xyz` `[V, 3]` in metres from the origin; `columns` `[V, C]`, raw means then descriptors; `labels` `[V]`."""
+    """`xyz` `[V, 3]` in metres from the origin; `columns` `[V, C]`, raw means then descriptors; `labels` `[V]`.
+
+    `measured` `[V, 3]` is where the voxels' points lie, which is `xyz` for all but strays.
+    """
 
     xyz: tf.Tensor
     columns: tf.Tensor
     labels: tf.Tensor
+    measured: tf.Tensor
 
 
 def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, settings: Settings) -> Voxels:
-    """Averages localized points over the grid and sorts the voxels along a Z-order curve."""
+    """Averages localized points over the grid and sorts the voxels along a Z-order curve.
+
+    Where descriptors count from the ground, a stray under it is mirrored in the floor. Up there it lowers no ground,
+    and is no more like the ground itself than it was.
+    """
     grid = tf_ops.grid_subsample(xyz, settings.grid_size, columns, labels)
-    order = _z_order(grid.points, 4 * settings.grid_size)
-    xyz, columns = tf.gather(grid.points, order), tf.gather(grid.features, order)
+    xyz = grid.points
+    if settings.height or settings.relief:
+        xyz += depth_under_floor(xyz, settings.grid_size)[:, None] * [0, 0, 2]
+    order = _z_order(xyz, 4 * settings.grid_size)
+    xyz, columns = tf.gather(xyz, order), tf.gather(grid.features, order)
     columns = tf.concat([columns, *(column[:, None] for column in describe(xyz, settings))], axis=1)
-    return Voxels(xyz, columns, tf.zeros_like(order) if labels is None else tf.gather(grid.labels, order))
+    labels = tf.zeros_like(order) if labels is None else tf.gather(grid.labels, order)
+    return Voxels(xyz, columns, labels, tf.gather(grid.points, order))
 
 
 def leaf_boxes(xyz: tf.Tensor) -> tf.Tensor:

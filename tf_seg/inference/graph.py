@@ -63,7 +63,7 @@ class TileGraph:
         xyz = localize(xyz, origin, settings)
         voxels = voxelize(xyz, columns, None, settings)
         room = leaf_boxes(tf.concat([localize(outline, origin, settings), voxels.xyz], axis=0))
-        return voxels, tf_ops.knn(voxels.xyz[None], xyz[None, :core], 1)[0, :, 0], room
+        return voxels, tf_ops.knn(voxels.measured[None], xyz[None, :core], 1)[0, :, 0], room
 
     def vote(self, voxels: Voxels, room: tf.Tensor, plan: Plan, smoothing: float | None = None) -> tf.Tensor:
         """Each voxel's mean over its crops, weighted towards their centres, or the original's running average."""
