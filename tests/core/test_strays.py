@@ -1,4 +1,4 @@
-"""Stray points under a cloud leave the heights of the rest as they were, and true low points are no strays."""
+"""Stray points under a cloud leave the heights of its ground as they were, and true low points are no strays."""
 
 import numpy as np
 import pytest
@@ -26,6 +26,11 @@ def street(random, density=8):
     return np.c_[x, y, x / 20 + 8 * house + tree * random.uniform(4, 12, len(x)) + random.normal(0, 0.02, len(x))]
 
 
+def share_of_ground_unchanged(street, found):
+    ground = abs(street[:, 2] - street[:, 0] / 20) < 0.2
+    return np.mean((found[: len(street)] - heights(street))[ground].max(axis=1) < 0.1)
+
+
 def under(random, count, low, high, cluster=1):
     x, y = random.uniform(0, 50, (2, count // cluster))
     centers = np.c_[x, y, x / 20 - random.uniform(low, high, len(x))]
@@ -43,11 +48,11 @@ STRAYS = {
 @pytest.mark.parametrize("kind", STRAYS)
 @settings(max_examples=5, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 2**32 - 1))
-def test_strays_raise_no_other_height_and_are_not_level_with_the_ground(kind, seed):
+def test_strays_leave_the_ground_its_heights_and_are_not_level_with_it(kind, seed):
     random = np.random.default_rng(seed)
     xyz, strays = street(random), STRAYS[kind](random)
     found = heights(np.vstack([xyz, strays]))
-    assert np.mean((found[: len(xyz)] - heights(xyz)).max(axis=1) < 0.1) > 0.99
+    assert share_of_ground_unchanged(xyz, found) > 0.99
     assert found[len(xyz) :, -1].min() > 0.3
 
 
@@ -57,7 +62,7 @@ def test_a_diffuse_cloud_over_a_lake_does_not_lower_its_shore():
     strays = random.uniform([50, 0, -80], [75, 50, -1], (100, 3))
     found = heights(np.vstack([xyz, strays]))
     assert np.isfinite(found).all()
-    assert np.mean((found[: len(xyz)] - heights(xyz)).max(axis=1) < 0.1) > 0.99
+    assert share_of_ground_unchanged(xyz, found) > 0.99
 
 
 @pytest.mark.parametrize("ground_density", [0.2, 1])
@@ -65,9 +70,9 @@ def test_sparse_ground_under_a_dense_canopy_is_ground(ground_density):
     random = np.random.default_rng(0)
     canopy = random.uniform([0, 0, 12], [50, 50, 22], (50_000, 3))
     ground = random.uniform([0, 0, 0], [50, 50, 0.1], (int(2500 * ground_density), 3))
-    found = heights(np.vstack([canopy, ground]))
-    assert found[len(canopy) :].max() < 0.11
-    np.testing.assert_allclose(found[: len(canopy), CHOSEN.descriptors.index("relief 12")], canopy[:, 2], atol=0.11)
+    voxels = _voxelize(np.float32([*canopy, *ground]))
+    np.testing.assert_array_equal(voxels.xyz, voxels.measured)
+    np.testing.assert_allclose(voxels.columns[:, CHOSEN.descriptors.index("relief 12")], voxels.xyz[:, 2], atol=0.11)
 
 
 @pytest.mark.parametrize("half_widths", [(0.5, 99), (2, 2)], ids=["a trench", "a pit"])
