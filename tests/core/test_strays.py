@@ -11,7 +11,9 @@ from tf_seg.data.voxels import voxelize
 from tf_seg.settings import Settings
 
 CHOSEN = Settings(grid_size=0.3, relief=True, height=True)
-_voxelize = tf.function(lambda xyz: voxelize(xyz, xyz[:, :0], None, CHOSEN), [tf.TensorSpec([None, 3])], autograph=False)
+_voxelize = tf.function(
+    lambda xyz: voxelize(xyz, xyz[:, :0], None, CHOSEN), [tf.TensorSpec([None, 3])], autograph=False
+)
 
 
 def heights(xyz):
