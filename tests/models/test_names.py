@@ -4,7 +4,9 @@ import pytest
 from tiny_models import CLASSES, FEATURES, Pointwise, batch
 
 from tf_seg.errors import TfSegError
-from tf_seg.layers import Unit
+from tf_seg.layers import RandLATrunk, SegmentationHead, Unit
+from tf_seg.models import format1
+from tf_seg.models.ganet import GANet
 from tf_seg.models.names import named_state, named_variables, named_weights
 from tf_seg.models.saved import load_weights, values
 from tf_seg.settings import Run, Settings
@@ -80,3 +82,25 @@ def test_a_plug_in_that_names_nothing_has_the_same_names_each_time_and_opens_for
     np.savez(tmp_path / "last.npz", **{f"{index:04}": each for index, each in enumerate(old.get_weights())})
     load_weights(new, run)
     np.testing.assert_array_equal(outputs(new), outputs(old))
+
+
+class Refitted(GANet):
+    """A plug-in with a layer of its own for one that its base has, or has switched off."""
+
+    def __init__(self, attribute, make):
+        super().__init__(CLASSES, FEATURES, [2], [2], global_attention=False, cross_blocks=1, aggregation="sum")
+        setattr(self, attribute, make())
+        self.build()
+
+
+@pytest.mark.parametrize(
+    ("attribute", "make", "order"),
+    [
+        ("trunk", lambda: RandLATrunk([2], 4, False, name="trunk"), ["head", "cross_0", "trunk"]),
+        ("head", lambda: SegmentationHead(CLASSES, 0.1), ["trunk", "cross_0", ".head"]),
+        ("global_attention", lambda: Unit(4), ["trunk", "head", "cross_0", "global_attention"]),
+    ],
+)
+def test_format_1_holds_a_layer_that_a_plug_in_replaced_after_the_built_in_ones(attribute, make, order):
+    names = format1.weight_names(Refitted(attribute, make))
+    assert list(dict.fromkeys(name.partition("/")[0] for name in names)) == order

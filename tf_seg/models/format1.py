@@ -11,7 +11,7 @@ from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.adversary import Adversary
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.ganet import GANet
-from tf_seg.models.names import SLOTS, Parts, named_parts, named_state, named_variables, named_weights
+from tf_seg.models.names import SLOTS, Parts, named_parts, named_state, named_variables, named_weights, sublayers
 from tf_seg.models.pointnet2 import PointNet2
 from tf_seg.models.randlanet import RandLANet
 
@@ -61,13 +61,16 @@ def state_names(model: SegmentationModel) -> list[str]:
 
 
 def _parts_in_order(layer: keras.Layer) -> Parts:
-    """The built-in parts take their old order. Those that a plug-in adds keep their places."""
+    """The built-in parts take their old order. Those that a plug-in adds, or puts in their stead, keep their places."""
     parts = named_parts(layer)
     order = next((_ORDER[kind].split() for kind in type(layer).__mro__ if kind in _ORDER), [])
+    foreign = {each.name for each in sublayers(layer) if each is not parts.get(each.name, each)}
+    if isinstance(layer, SegmentationModel) and layer.built_in_layers:
+        foreign |= parts.keys() - {each.name for each in layer.layers[: layer.built_in_layers]}
     ranks = {
         name: (order.index(pattern), [int(number) for number in re.findall(r"\d+", name)])
         for name in parts
-        if (pattern := re.sub(r"\d+", "#", name)) in order
+        if (pattern := re.sub(r"\d+", "#", name)) in order and name not in foreign
     }
     ranked = iter(sorted(ranks, key=ranks.__getitem__))
     return {name: parts[name] for name in (next(ranked) if name in ranks else name for name in parts)}

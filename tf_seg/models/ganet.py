@@ -50,6 +50,7 @@ class GANet(RandLANet):
         ]
         adaptive = cross_blocks and aggregation == "adaptive"
         self.aggregation = PointAdaptiveAggregation(authors_code, **shared, name="aggregation") if adaptive else None
+        self.built_in_layers = len(self.layers)
 
     def _build_after_trunk(self, shape: tuple[None, None, int]) -> None:
         for layer in filter(None, (self.global_attention, *self.cross_blocks, self.head)):

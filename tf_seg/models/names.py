@@ -20,13 +20,17 @@ SLOTS = ("average", "momentum", "velocity")
 """What an optimiser may keep for each weight."""
 
 
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layers that `layer` has been given, in that order, with any that it has since replaced."""
+    return layer._flatten_layers(include_self=False, recursive=False)  # Keras has a public list only for a Model.
+
+
 def named_parts(layer: keras.Layer) -> Parts:
     """A layer's own variables, then its sublayers that hold any, in Keras's order.
 
     A plug-in's part that has no name of its own takes that of its attribute, or failing that, its place.
     """
-    sublayers = [each for each in layer._flatten_layers(include_self=False, recursive=False) if each.variables]
-    parts = [*_own_variables(layer, sublayers), *sublayers]
+    parts = [*_own_variables(layer), *(each for each in sublayers(layer) if each.variables)]
     uses = Counter(part.name for part in parts)
     attributes = {id(value): name for name, value in sorted(_attributes(vars(layer)), key=lambda pair: pair[0])}
     is_built_in = type(layer).__module__.startswith("tf_seg.")
@@ -36,8 +40,10 @@ def named_parts(layer: keras.Layer) -> Parts:
             return "segmenter"
         if uses[part.name] == 1 and (is_built_in or not _has_automatic_name(part)):
             return part.name
-        attribute = attributes.get(id(part))
-        return attribute if attribute and (attribute == part.name or attribute not in uses) else f"#{place}"
+        if (attribute := attributes.get(id(part))) is None:
+            return f"#{place}"
+        is_taken = attribute in uses and attribute != part.name
+        return f".{attribute}" if is_taken else attribute
 
     return {name(place, part): part for place, part in enumerate(parts)}
 
@@ -81,10 +87,10 @@ def named_state(model: SegmentationModel) -> Variables:
     return {names[id(variable)]: variable for variable in model.state_variables}
 
 
-def _own_variables(layer: keras.Layer, sublayers: list[keras.Layer]) -> list[keras.Variable]:
+def _own_variables(layer: keras.Layer) -> list[keras.Variable]:
     """Keras lists them first, and does not repeat one that a sublayer holds too."""
     variables = {id(variable): variable for variable in layer.variables}
-    below = {id(variable): variable for sublayer in sublayers for variable in sublayer.variables}
+    below = {id(variable): variable for sublayer in sublayers(layer) for variable in sublayer.variables}
     own: list[keras.Variable] = []
     while variables and list(variables) != list(below):
         own.append(variables.pop(next(iter(variables))))

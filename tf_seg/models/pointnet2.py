@@ -73,6 +73,7 @@ class PointNet2(SegmentationModel):
         (self.head,) = unit_chain([4 * width], "head", **shared)
         self.dropout = PointDropout(dropout, dtype=self.dtype_policy, name="dropout")
         self.logits = keras.layers.Dense(num_classes, dtype="float32", name="logits")
+        self.built_in_layers = len(self.layers)
 
     def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:
         xyz = tf.convert_to_tensor(xyz, tf.float32)

@@ -50,6 +50,7 @@ def load_model(run: Run, which: Weights | None = None) -> SegmentationModel:
 
 
 def load_weights(model: SegmentationModel, run: Run, which: Weights | None = None) -> None:
+    """Sets a model's weights from a run of any format."""
     weights = run.read_named_weights(which)
     if format1.is_numbered(weights):
         weights = _renamed(weights, format1.weight_names(model), run.weights_file(which))
