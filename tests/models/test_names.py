@@ -8,7 +8,7 @@ from tf_seg.layers import RandLATrunk, SegmentationHead, Unit
 from tf_seg.models import format1
 from tf_seg.models.ganet import GANet
 from tf_seg.models.names import named_state, named_variables, named_weights
-from tf_seg.models.saved import load_weights, values
+from tf_seg.models.saved import load_weights, reset_statistics, values
 from tf_seg.settings import Run, Settings
 
 
@@ -104,3 +104,10 @@ class Refitted(GANet):
 def test_format_1_holds_a_layer_that_a_plug_in_replaced_after_the_built_in_ones(attribute, make, order):
     names = format1.weight_names(Refitted(attribute, make))
     assert list(dict.fromkeys(name.partition("/")[0] for name in names)) == order
+
+
+def test_a_plug_in_that_replaced_a_layer_can_measure_its_statistics_anew():
+    model = Refitted("head", lambda: SegmentationHead(CLASSES, 0.1))
+    model.head.first.norm.updates.assign(5)
+    reset_statistics(model)
+    assert model.head.first.norm.updates.numpy() == 0
