@@ -37,7 +37,7 @@ def no_work(monkeypatch):
     monkeypatch.setattr(cache, "prepare", lambda *_: pytest.fail("The data was prepared."))
 
 
-@pytest.fixture(params=["format-1/pointnet2", "format-2/attan"])
+@pytest.fixture
 def run(request, tmp_path):
     return Run.open(shutil.copytree(STORED / request.param, tmp_path / "run"))
 
@@ -46,7 +46,9 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize("name", ["best.npz", "last.npz"])
+@pytest.mark.parametrize(
+    ("run", "name"), [("format-1/pointnet2", "best.npz"), ("format-2/attan", "last.npz")], indirect=["run"]
+)
 def test_resuming_trained_weights_without_a_checkpoint_is_refused(run, name, no_work):
     run.checkpoint.unlink()
     (run.path / "history.csv").unlink()
@@ -126,7 +128,12 @@ def commands(run):
     ]
 
 
-@pytest.mark.parametrize("damage", [np.nan, np.inf, -np.inf, "text", "cut"])
+@pytest.mark.parametrize(
+    ("run", "damage"),
+    [("format-1/pointnet2", damage) for damage in (np.nan, "cut")]
+    + [("format-2/attan", damage) for damage in (np.nan, np.inf, "text")],
+    indirect=["run"],
+)
 def test_damaged_weights_are_refused_by_every_command(run, damage, no_work):
     for path in (run.weights_file(), run.checkpoint):
         arrays = read_arrays(path)

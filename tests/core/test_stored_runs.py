@@ -12,11 +12,12 @@ import tf_seg
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.protocol import weights_id
 from tf_seg.models import format1, saved
-from tf_seg.models.names import named_weights
+from tf_seg.models.names import named_state, named_weights
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.run import read_arrays
 from tf_seg.training import trainer
 from tf_seg.training.optimization import create_optimizer
+from tf_seg.training.transfer import transfer_weights
 
 FOLDER = Path(__file__).parent / "stored"
 STORED = sorted(FOLDER.glob("format-*/*/"))
@@ -70,9 +71,19 @@ def test_format_1_is_read_in_the_order_in_which_it_was_written_whatever_the_opti
     assert {key: hashlib.sha256(" ".join(found[key]).encode()).hexdigest()[:16] for key in found} == case["digests"]
 
 
-@pytest.mark.parametrize("name", ["randlanet", "pointnet2", "attan-checkpoint"])
-def test_format_1_trains_on_to_the_loss_that_its_own_code_reached(name, tmp_path, reordered):
-    out = shutil.copytree(FOLDER / "format-1" / name, tmp_path / "run")
+@pytest.mark.parametrize(("name", "slot"), [("randlanet", ":average"), ("pointnet2", "")])
+def test_a_checkpoint_of_format_1_holds_the_matrices_that_its_run_saved(name, slot, reordered):
+    run = Run.open(FOLDER / "format-1" / name)
+    model, (_, arrays) = compiled(run.settings), run.read_checkpoint()
+    saved.load_state(model, dict(list(arrays.items())[: len(model.state_variables)]), run.checkpoint)
+    state = named_state(model)
+    for key, stored in zip(format1.weight_names(model), run.read_weights(), strict=True):
+        if stored.ndim == 2:
+            np.testing.assert_array_equal(state[key + slot].numpy(), stored, err_msg=key)
+
+
+def test_format_1_trains_on_to_the_loss_that_its_own_code_reached(tmp_path, reordered):
+    out = shutil.copytree(FOLDER / "format-1/attan-checkpoint", tmp_path / "run")
     run = tf_seg.train(out, resume=True, epochs=Run.open(out).settings.epochs + 1)
     assert run.read_history()[-1]["loss"] == pytest.approx(np.load(out / "expected.npz")["next_loss"], rel=1e-4)
     assert json.loads((out / "run.json").read_text())["format_version"] == 2
@@ -123,6 +134,18 @@ def test_a_stored_checkpoint_resumes(tmp_path):
     before = Run.open(tmp_path / "run").read_history()
     after = tf_seg.train(tmp_path / "run", resume=True, epochs=len(before) + 1).read_history()
     assert [row["loss"] for row in after[:-1]] == [row["loss"] for row in before]
+    assert after[-1]["loss"] == pytest.approx(2.750461, rel=1e-4)  # as the code of format 1 went on
+
+
+@pytest.mark.parametrize("name", ["randlanet", "ganet", "pointnet2", "attan"])
+def test_fine_tuning_starts_from_every_matrix_of_a_stored_run(name, reordered):
+    source = Run.open(FOLDER / "format-1" / name)
+    model = saved.create_model(source.settings).segmenter
+    transfer_weights(source, model, source.settings)
+    found = named_weights(model)
+    for key, stored in zip(format1.weight_names(model), source.read_weights(), strict=True):
+        if stored.ndim == 2:
+            np.testing.assert_array_equal(found[key].numpy(), stored, err_msg=key)
 
 
 def test_a_run_that_starts_from_a_stored_one_keeps_its_network_and_inputs(tmp_path):
