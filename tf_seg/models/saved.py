@@ -71,9 +71,8 @@ def values(variables: Variables) -> dict[str, np.ndarray]:
 def reset_statistics(model: keras.Model) -> None:
     """Makes each batch norm that is not frozen measure its statistics anew, from the next batch on."""
     for layer in model._flatten_layers():
-        if (
-            isinstance(layer, BatchNorm) and layer.trainable and layer.built
-        ):  # One that a plug-in replaced is not built.
+        # One that a plug-in has replaced is never built.
+        if isinstance(layer, BatchNorm) and layer.trainable and layer.built:
             layer.reset()
 
 

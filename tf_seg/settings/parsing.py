@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
         # A file name that is not UTF-8 comes from the command line with surrogates in it.
         super().check_printable(data.encode(errors="replace").decode())
 
-    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag = super().resolve(kind, value, implicit)
         if tag.endswith("timestamp") or (tag.endswith(("int", "float")) and _MISREAD_NUMBER.fullmatch(value)):
             return self.DEFAULT_SCALAR_TAG  # The schema reads `010` as ten, and refuses `1:30` by its key.
