@@ -71,7 +71,7 @@ def print_sizes(run: str, merged: Path, millions: Sequence[float]) -> None:
         print(f"| {size:,} | {wall:.0f} | {wall / size * 1e6:.1f} | {cpu / size * 1e6:.1f} | {peak:.2f} |", flush=True)
 
 
-def label_in_tiles(segmenter: "tf_seg.Segmenter", cloud: tf_seg.Cloud, tile_points: int, seed: int) -> np.ndarray:
+def label_in_tiles(segmenter: tf_seg.Segmenter, cloud: tf_seg.Cloud, tile_points: int, seed: int) -> np.ndarray:
     assert cloud.labels is not None
     labels = cloud.labels.copy()
     with Spool("the merge", [cloud], segmenter.settings, tile_points) as spool:

@@ -28,9 +28,10 @@ def street(random, density=8):
     return np.c_[x, y, x / 20 + 8 * house + tree * random.uniform(4, 12, len(x)) + random.normal(0, 0.02, len(x))]
 
 
-def share_of_ground_unchanged(street, found):
+def worst_rise_of_the_ground(street, found):
+    """Any added point can fill an empty square and so move a window's edge, which on this slope is under a cell."""
     ground = abs(street[:, 2] - street[:, 0] / 20) < 0.2
-    return np.mean((found[: len(street)] - heights(street))[ground].max(axis=1) < 0.1)
+    return (found[: len(street)] - heights(street))[ground].max()
 
 
 def under(random, count, low, high, cluster=1):
@@ -54,7 +55,7 @@ def test_strays_leave_the_ground_its_heights_and_are_not_level_with_it(kind, see
     random = np.random.default_rng(seed)
     xyz, strays = street(random), STRAYS[kind](random)
     found = heights(np.vstack([xyz, strays]))
-    assert share_of_ground_unchanged(xyz, found) > 0.99
+    assert worst_rise_of_the_ground(xyz, found) < CHOSEN.grid_size
     assert found[len(xyz) :, -1].min() > 0.3
 
 
@@ -64,7 +65,7 @@ def test_a_diffuse_cloud_over_a_lake_does_not_lower_its_shore():
     strays = random.uniform([50, 0, -80], [75, 50, -1], (100, 3))
     found = heights(np.vstack([xyz, strays]))
     assert np.isfinite(found).all()
-    assert share_of_ground_unchanged(xyz, found) > 0.99
+    assert worst_rise_of_the_ground(xyz, found) < CHOSEN.grid_size
 
 
 @pytest.mark.parametrize("ground_density", [0.2, 1])

@@ -164,7 +164,7 @@ def test_an_export_passes_over_strays_and_refuses_a_map_where_the_scanner_is_the
 
 @pytest.mark.parametrize(("fault", "message"), [("python", "calls Python"), ("random", "agrees with predict on")])
 def test_an_export_that_fails_its_check_leaves_the_earlier_one(tmp_path, plug_in, fault, message):
-    run, out = untrained(tmp_path / "run", model_options={"fault": fault}), tmp_path / "out"
+    run, out = untrained(tmp_path / "run", model="pointwise", model_options={"fault": fault}), tmp_path / "out"
     out.mkdir()
     for name in ("saved_model.pb", "classes.json"):
         (out / name).write_text("earlier")

@@ -68,7 +68,7 @@ def evaluate(
         print("To save these results, add --json FILE or --report FILE.")
 
 
-def read_options(columns: str | None, units: str | None, label_field: str | None) -> "ReadOptions":
+def read_options(columns: str | None, units: str | None, label_field: str | None) -> ReadOptions:
     from tf_seg.data.files import split_names
     from tf_seg.io import ReadOptions
 

@@ -44,7 +44,7 @@ def info(
         raise Exit(1)
 
 
-def _describe(reader: "Reader", summary: "Summary") -> dict[str, list[str]]:
+def _describe(reader: Reader, summary: Summary) -> dict[str, list[str]]:
     from tf_seg.io import color_scale, describe_units
 
     invalid = f", of which {summary.invalid:,} have no finite coordinates" if summary.invalid else ""
@@ -64,7 +64,7 @@ def _describe(reader: "Reader", summary: "Summary") -> dict[str, list[str]]:
     }
 
 
-def _describe_classes(reader: "Reader", summary: "Summary") -> list[str]:
+def _describe_classes(reader: Reader, summary: Summary) -> list[str]:
     from tf_seg.io import asprs
 
     if not summary.class_counts:

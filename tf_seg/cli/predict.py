@@ -74,7 +74,7 @@ def predict(
         raise TfSegError(f"{len(report.failed)} of {total} files failed. Mend them, and run the same command again.")
 
 
-def print_changes(changes: "Changes", classes: "Classes") -> None:
+def print_changes(changes: Changes, classes: Classes) -> None:
     """A row for each old class. Unlike a matrix, it fits a terminal whatever the number of classes."""
     from rich import box
     from rich.table import Column, Table

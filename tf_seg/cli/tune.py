@@ -43,7 +43,7 @@ def tune(
         print(f"The runs are in {out / 'runs'}. Train the best settings with: tf-seg train --config {out / BEST}")
 
 
-def print_ranking(outcomes: Sequence["Outcome"]) -> None:
+def print_ranking(outcomes: Sequence[Outcome]) -> None:
     import pandas as pd
 
     rows = [

@@ -150,7 +150,7 @@ def _read(folder: Path) -> PreparedCloud:
 def _is_whole(folder: Path) -> bool:
     try:
         return all((folder / name).stat().st_size == size for name, size in _read(folder).file_sizes.items())
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return False
 
 

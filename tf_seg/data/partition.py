@@ -10,8 +10,8 @@ import numpy as np
 class Cut:
     axis: int
     at: float
-    below: "Cut | None"
-    above: "Cut | None"
+    below: Cut | None
+    above: Cut | None
 
 
 def split(sample: np.ndarray, most: float, widest: float) -> Cut | None:

@@ -37,11 +37,11 @@ class Points(NamedTuple):
     codes: np.ndarray
     rows: np.ndarray
 
-    def take(self, which: np.ndarray | slice) -> "Points":
+    def take(self, which: np.ndarray | slice) -> Points:
         return Points(*(array[which] for array in self))
 
     @staticmethod
-    def join(parts: Iterable["Points"]) -> "Points":
+    def join(parts: Iterable[Points]) -> Points:
         return Points(*(np.concatenate(arrays) if arrays[1:] else arrays[0] for arrays in zip(*parts, strict=True)))
 
 

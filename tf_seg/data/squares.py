@@ -20,7 +20,7 @@ class Squares(NamedTuple):
     around: tf.Tensor
 
     @staticmethod
-    def of(xyz: tf.Tensor, size: float, reach: int) -> "Squares":
+    def of(xyz: tf.Tensor, size: float, reach: int) -> Squares:
         """Squares of `size` metres. Each stands in for those of its nine that are more than `reach` squares away."""
         plan = cells(xyz[:, :2], size)
         keys, members = tf.unique(plan[:, 0] + 2**20 * plan[:, 1])

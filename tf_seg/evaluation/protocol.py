@@ -16,13 +16,14 @@ from tf_seg.errors import TfSegError
 from tf_seg.evaluation.inputs import Clouds, given_sources
 from tf_seg.evaluation.sample import Sample
 from tf_seg.evaluation.scores import Scores, confusion_matrix, shares
+from tf_seg.inference import Voting
 from tf_seg.io import ReadOptions
 from tf_seg.progress import progress_bar
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.run import Weights
 
 if TYPE_CHECKING:
-    from tf_seg.inference.segmenter import LabelledTile, Segmenter, Voting
+    from tf_seg.inference.segmenter import LabelledTile, Segmenter
 
 SAMPLE_POINTS = 170_000
 WORST_SAMPLES = 3
@@ -55,7 +56,7 @@ def evaluate(
     data_root: Path | None = None,
     weights: Weights | None = None,
     votes: int = 1,
-    voting: "Voting" = "cover",
+    voting: Voting = "cover",
     options: ReadOptions | None = None,
 ) -> Evaluation:
     """Scores a run on labelled files, folders, patterns or clouds; by default on its dataset's test split.
@@ -79,11 +80,11 @@ def evaluate(
 
 
 def score(
-    segmenter: "Segmenter",
+    segmenter: Segmenter,
     sources: Sequence[Source],
     title: str,
     votes: int = 1,
-    voting: "Voting" = "cover",
+    voting: Voting = "cover",
     dataset: Dataset | None = None,
 ) -> Evaluation:
     """Scores `sources`. Where they are the test split of a `dataset`, that adds its own scores and the papers'."""
@@ -144,7 +145,7 @@ def weights_id(run: Run, weights: Weights | None = None) -> str:
 
 
 def _tallies(
-    tile: "LabelledTile", truth: np.ndarray, predicted: np.ndarray, dataset: Dataset | None
+    tile: LabelledTile, truth: np.ndarray, predicted: np.ndarray, dataset: Dataset | None
 ) -> dict[str, tuple[float, float]]:
     from tf_seg.evaluation.noise import noise_tally
 

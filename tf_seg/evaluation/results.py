@@ -53,7 +53,7 @@ def kept_results(run: Run) -> list[Result]:
         try:
             result = json.loads(path.read_bytes())
             results += [result] if result["weights_id"] == current else []
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise TfSegError(f"{path} is damaged. Delete its folder, and evaluate the run again.") from None
     return results
 

@@ -77,8 +77,9 @@ def _categories(
     values = np.where((indices >= 0) & (indices < NO_VALUE), indices, NO_VALUE).astype(np.uint8)
     entries = dict(enumerate(zip(names, colors or class_colors(names), strict=True))) | {NO_VALUE: (missing, "#596273")}
     legend = [
-        {"value": int(value), "name": entries[value][0], "color": entries[value][1], "share": count / len(values)}
-        for value, count in zip(*np.unique(values, return_counts=True), strict=True)
+        {"value": value, "name": entries[value][0], "color": entries[value][1], "share": count / len(values)}
+        for value, count in enumerate(np.bincount(values).tolist())
+        if count
     ]
     return {"name": name, "values": _encoded(values, "u1"), "legend": legend}
 

@@ -1,7 +1,6 @@
 """A benchmark's test clouds, labelled and written as its server wants them."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,15 +8,13 @@ from tf_seg.atomic import replacing
 from tf_seg.data import open_dataset
 from tf_seg.data.spool import Spool
 from tf_seg.errors import TfSegError
+from tf_seg.inference import Voting
 from tf_seg.inference.destinations import require_folder_name
 from tf_seg.inference.disk_column import WINDOW, DiskColumn
 from tf_seg.progress import progress_bar
 from tf_seg.scratch import scratch_folder
 from tf_seg.settings import Run
 from tf_seg.settings.run import Weights
-
-if TYPE_CHECKING:
-    from tf_seg.inference.segmenter import Voting
 
 
 def submit(
@@ -26,7 +23,7 @@ def submit(
     data_root: Path | None = None,
     weights: Weights | None = None,
     votes: int = 1,
-    voting: "Voting" = "cover",
+    voting: Voting = "cover",
 ) -> int:
     """Writes the submission into a new `folder`, which appears only when it is whole. Returns the number of files."""
     opened = Run.open(run)

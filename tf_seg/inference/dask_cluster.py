@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _SECONDS_TO_CONNECT = 10
-_loaded: dict[str, "Segmenter"] = {}
+_loaded: dict[str, Segmenter] = {}
 _one_file_at_a_time = Lock()  # The network takes every core of a worker, and each open file takes memory.
 
 
-def connect(address: str, tasks: Sequence[Task]) -> "Client":
+def connect(address: str, tasks: Sequence[Task]) -> Client:
     if any(is_in_place(task.source, task.destination) for task in tasks):
         raise TfSegError("A cluster may label a file twice, so it cannot do so in place. Choose another --out.")
     try:
@@ -45,7 +45,7 @@ def connect(address: str, tasks: Sequence[Task]) -> "Client":
 
 
 def label_on_cluster(
-    client: "Client", tasks: Sequence[Task], method: Method, finish: Finish, advance: Callable[[int], None]
+    client: Client, tasks: Sequence[Task], method: Method, finish: Finish, advance: Callable[[int], None]
 ) -> None:
     """Every step can be repeated without harm, which is how Dask makes up for a worker that dies."""
     from distributed import KilledWorker, as_completed
@@ -91,7 +91,7 @@ def _label(task: Task, method: Method, *saved_loans: None) -> tuple[Changes, lis
             package.removeHandler(warnings)
 
 
-def _load(method: Method) -> "Segmenter":
+def _load(method: Method) -> Segmenter:
     if method.digest not in _loaded:
         _loaded.clear()
         _loaded[method.digest] = method.load()

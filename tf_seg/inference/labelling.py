@@ -104,7 +104,7 @@ class Labelling:
     def __exit__(self, *exception: Any) -> None:
         self._resources.__exit__(*exception)
 
-    def predict(self, load: Callable[[], "Segmenter"], advance: Callable[[int], None] = lambda points: None) -> None:
+    def predict(self, load: Callable[[], Segmenter], advance: Callable[[int], None] = lambda points: None) -> None:
         """Runs the network, which `load` is asked for only if there is a point to label."""
         advance(self.spool.count - self.spool.size)
         if not self.spool.size:
@@ -123,7 +123,7 @@ class Labelling:
         with replacing(destination.resolve()) if is_in_place(source, destination) else nullcontext(destination) as path:
             # The writers only slice the extra columns.
             write_labelled(self.reader, path, self._new.mapped(), self.method.options.field, self._extra)  # type: ignore[arg-type]
-        return sum(map(self._count_changes, self._old.windows(), self._new.windows()), Changes())
+        return sum(map(self._count_changes, self._old.windows(), self._new.windows(), strict=True), Changes())
 
     def _remember(self, cloud: Cloud) -> Cloud:
         codes = np.full(len(cloud), self.classes.unclassified) if cloud.labels is None else cloud.labels

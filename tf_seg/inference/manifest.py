@@ -186,7 +186,7 @@ class Manifest:
             values = json.loads(path.read_bytes())
             self._add_snapshots(values["tiles"])
             return _Contents.model_validate(values)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             raise TfSegError(f"{path} is not a manifest that this tf-seg wrote. Choose another --out.") from None
 
     def _add_snapshots(self, tiles: dict[str, dict[str, Any]]) -> None:

@@ -60,7 +60,7 @@ class Method:
         only = tuple(code for word in options.only_classes for code in _codes(word, run))
         return cls(run, options, _digest(run, options.weights), only)
 
-    def load(self) -> "Segmenter":
+    def load(self) -> Segmenter:
         """The model. This is where TensorFlow loads."""
         from tf_seg.inference.segmenter import Segmenter
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,7 @@ from tf_seg.data.origin import cloud_origin, shared_axes
 from tf_seg.data.spool import Points, Spool
 from tf_seg.data.voxels import spacing
 from tf_seg.errors import TfSegError
+from tf_seg.inference import Voting
 from tf_seg.inference.graph import WHOLE, TileGraph, Votes
 from tf_seg.inference.regular import regular_plan
 from tf_seg.io import Cloud
@@ -24,7 +25,6 @@ from tf_seg.settings.run import Weights
 
 logger = logging.getLogger(__name__)
 
-Voting = Literal["cover", "regular"]
 TileInputs = tuple[np.ndarray, np.ndarray, np.ndarray, int]
 _SPARSEST = 50
 """A spacing of this many times the training data's is a mistake of units."""

@@ -53,7 +53,7 @@ class StoredArray:
     start: int
 
     @staticmethod
-    def open(path: Path, member: str | None, size: int) -> "StoredArray":
+    def open(path: Path, member: str | None, size: int) -> StoredArray:
         with _stream(path, member) as file:
             is_first_version = np.lib.format.read_magic(file) == (1, 0)
             read_header = (

@@ -83,7 +83,7 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.xyz)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Cloud":
+    def __getitem__(self, rows: np.ndarray | slice) -> Cloud:
         """The points that a mask, an array of indices or a slice selects."""
         return Cloud(
             self.xyz[rows],
@@ -102,7 +102,7 @@ class Cloud:
         return (self.xyz if axes[2] == 2 else self.xyz.take(axes, axis=1)) * np.multiply(self.units, signs)
 
     @staticmethod
-    def concatenate(clouds: Iterable["Cloud"]) -> "Cloud":
+    def concatenate(clouds: Iterable[Cloud]) -> Cloud:
         """Joins clouds in order, with the attributes that all of them have. Mixed frames become metres with z up."""
         parts = list(clouds)
         if not parts:

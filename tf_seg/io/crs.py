@@ -124,14 +124,14 @@ def _parse(definition: str | int) -> Reference:
     )
 
 
-def _parts(crs: "pyproj.CRS") -> list["pyproj.CRS"]:
+def _parts(crs: pyproj.CRS) -> list[pyproj.CRS]:
     """The horizontal CRS and the vertical, without the transformations that may be bound to them."""
     if crs.is_bound and crs.source_crs:
         return _parts(crs.source_crs)
     return [part for inner in crs.sub_crs_list for part in _parts(inner)] or [crs]
 
 
-def _projection(crs: "pyproj.CRS") -> str | None:
+def _projection(crs: pyproj.CRS) -> str | None:
     """The numbers that define a projection. Writers differ in their names and order, and in the name of the datum."""
     if not (crs.is_projected and crs.coordinate_operation and crs.ellipsoid):
         return None

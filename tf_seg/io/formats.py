@@ -117,7 +117,7 @@ def _is_cloud(path: Path) -> bool:
         return True
     try:
         return path.stem.lower() not in _NOTES and read_head(path) is not None
-    except (TfSegError, OSError):
+    except TfSegError, OSError:
         return True
 
 

@@ -231,7 +231,7 @@ class PlyReader(NamedReader):
             sizes = sizes[sizes.sum(axis=1).cumsum() <= len(data)]
             if not len(sizes):
                 return
-            file.seek(sizes.sum() - len(data), 1)
+            file.seek(int(sizes.sum()) - len(data), 1)
             left -= len(sizes)
             yield data[: sizes.sum()], sizes
 

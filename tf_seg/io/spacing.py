@@ -83,7 +83,7 @@ def _measure(xyz: np.ndarray) -> float:
     if k < 1:
         return 0.0
     probes = np.random.default_rng(0).choice(len(xyz), min(_PROBES, len(xyz)), replace=False)
-    return float(np.median([_reach(xyz, along, probe, k) for probe in probes]) * np.sqrt(np.pi / k))
+    return float(np.median([_reach(xyz, along, probe, k) for probe in probes.tolist()]) * np.sqrt(np.pi / k))
 
 
 def _reach(xyz: np.ndarray, along: np.ndarray, probe: int, k: int) -> float:

@@ -132,7 +132,7 @@ class Rows:
         for _, table in self._parsed(keeps_spelling=False):
             yield [_to_numpy(column, dtype) for column, dtype in zip(table.columns, self.dtypes, strict=True)]
 
-    def cells(self) -> Iterator[list["pa.ChunkedArray"]]:
+    def cells(self) -> Iterator[list[pa.ChunkedArray]]:
         """Yields the cells of each block as the bytes that the file has."""
         for block, _ in self._parsed(keeps_spelling=True):
             yield self._parse(block, (TEXT,) * len(self.dtypes)).columns
@@ -145,7 +145,7 @@ class Rows:
         if count_numbers(cells) and len(cells) < len(self.dtypes):
             deque(self.columns(), maxlen=0)
 
-    def _parsed(self, keeps_spelling: bool) -> Iterator[tuple[bytes, "pa.Table"]]:
+    def _parsed(self, keeps_spelling: bool) -> Iterator[tuple[bytes, pa.Table]]:
         counts, total = [self.count or 0], 0
         stray = re.compile(rb'"(?<![^%b\n]")[^"]*+(?:""[^"]*+)*+(?!"[%b\n])' % ((self.dialect.delimiter.encode(),) * 2))
         for first, length, block in self._blocks():
@@ -180,7 +180,7 @@ class Rows:
                 yield done + 1, length, block
                 done += length
 
-    def _parse(self, block: bytes, dtypes: Sequence[np.dtype]) -> "pa.Table":
+    def _parse(self, block: bytes, dtypes: Sequence[np.dtype]) -> pa.Table:
         """None where a line does not parse."""
         import pyarrow as pa
         from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
@@ -196,7 +196,7 @@ class Rows:
                 ConvertOptions(column_types=types, null_values=missing, decimal_point=self.dialect.decimal),
             )
 
-    def _has_gaps(self, table: "pa.Table") -> bool:
+    def _has_gaps(self, table: pa.Table) -> bool:
         """Whether a spreadsheet's empty row may have parsed, as missing values."""
         return all(column.null_count for column, dtype in zip(table.columns, self.dtypes, strict=True) if dtype != TEXT)
 
@@ -250,7 +250,7 @@ class Rows:
         )
 
 
-def _to_numpy(column: "pa.ChunkedArray", dtype: np.dtype) -> np.ndarray:
+def _to_numpy(column: pa.ChunkedArray, dtype: np.dtype) -> np.ndarray:
     # Arrow's own conversion imports pandas, which takes longer than reading a small file.
     is_plain = dtype != TEXT and column.num_chunks == 1 and not column.null_count
     return np.from_dlpack(column.chunk(0)) if is_plain else column.to_numpy()
@@ -271,16 +271,16 @@ def read_table(path: str | Path, columns: int, dtype: npt.DTypeLike = np.float64
 
 
 def write_rows(
-    file: BinaryIO, columns: Sequence["np.ndarray | pa.ChunkedArray"], dialect: Dialect, quotes: bool = True
+    file: BinaryIO, columns: Sequence[np.ndarray | pa.ChunkedArray], dialect: Dialect, quotes: bool = True
 ) -> None:
     """Appends rows. Cells that were read as bytes go back as they came, and numbers take their shortest exact form."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    def joined(*parts: object, by: str = "") -> "pa.Array":
+    def joined(*parts: object, by: str = "") -> pa.Array:
         return pc.binary_join_element_wise(*parts, by.encode())
 
-    def cells(column: "np.ndarray | pa.ChunkedArray") -> "pa.Array":
+    def cells(column: np.ndarray | pa.ChunkedArray) -> pa.Array:
         if isinstance(column, np.ndarray) and column.dtype != TEXT:
             text = pa.array(column.view(np.uint8) if column.dtype == bool else column).cast(pa.string())
             text = text if dialect.decimal == "." else pc.replace_substring(text, ".", dialect.decimal)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tf_seg.models.base import SegmentationModel
 
 
-def model_class(name: str) -> "type[SegmentationModel]":
+def model_class(name: str) -> type[SegmentationModel]:
     """The model registered under `name`."""
     models = entry_points(group="tf_seg.models")
     if name not in models.names:
@@ -17,7 +17,8 @@ def model_class(name: str) -> "type[SegmentationModel]":
     return models[name].load()
 
 
-def build_model(name: str, num_classes: int, num_features: int, **options: Any) -> "SegmentationModel":
+# Without the quotes, `inspect.signature` would fail on a name that only type checkers import.
+def build_model(name: str, num_classes: int, num_features: int, **options: Any) -> "SegmentationModel":  # noqa: UP037
     """A model with its weights created. `num_features` counts the three coordinates that lead the features."""
     model = model_class(name)(num_classes=num_classes, num_features=num_features, **options)
     model.build()

@@ -172,5 +172,5 @@ class AdversarialModel(SegmentationModel):
         self._descent.apply(gradients[0])
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "AdversarialModel":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> AdversarialModel:
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))

@@ -40,11 +40,11 @@ class SegmentationModel(keras.Model):
 
     cycle = staticmethod(cycle)
     # The ball groups in this model's geometry, if it has any. An adversary then shares them.
-    balls: "BallPyramid | None" = None
+    balls: BallPyramid | None = None
     # How many of `layers` a built-in model made, where its options vary them. Format 1 held a subclass's after them.
     built_in_layers: int | None = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> "SegmentationModel":
+    def __new__(cls, *args: Any, **kwargs: Any) -> SegmentationModel:
         # keras.Model, unlike a layer, forgets its arguments. Remembering them lets one get_config serve all.
         model = super().__new__(cls)
         bound = inspect.signature(cls.__init__).bind_partial(model, *args, **kwargs)
@@ -76,7 +76,7 @@ class SegmentationModel(keras.Model):
         raise NotImplementedError(f"{type(self).__name__} must implement geometry(xyz, size=None).")
 
     @property
-    def segmenter(self) -> "SegmentationModel":
+    def segmenter(self) -> SegmentationModel:
         """The network that inference runs."""
         return self
 

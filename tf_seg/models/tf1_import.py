@@ -77,7 +77,7 @@ def _read(prefix: str) -> dict[str, np.ndarray]:
         reader = tf.train.load_checkpoint(prefix)
         names = [name for name in reader.get_variable_to_shape_map() if not name.startswith("optimizer/")]
         return {name: reader.get_tensor(name) for name in names}
-    except (tf.errors.OpError, ValueError, IndexError, RuntimeError):
+    except tf.errors.OpError, ValueError, IndexError, RuntimeError:
         raise TfSegError(
             f"{prefix} cannot be read: its .index or .data file is missing, cut short or corrupt. Copy both again."
         ) from None

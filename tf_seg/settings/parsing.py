@@ -5,14 +5,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from tf_seg.errors import TfSegError
-
-SchemaT = TypeVar("SchemaT", bound=BaseModel)
 
 _MOST_CHARACTERS = 100_000
 _MOST_LEVELS = 16
@@ -83,7 +81,7 @@ def _parse(text: str | bytes, where: str) -> Any:
         problem = str(error)
     except RecursionError:
         problem = "its values are nested too deeply. Write lines of `key: value`"
-    except (ValueError, LookupError, AttributeError, TypeError, OverflowError):  # PyYAML lets these through.
+    except ValueError, LookupError, AttributeError, TypeError, OverflowError:  # PyYAML lets these through.
         problem = "a value does not fit its !!tag, its 0x or its backslash. Put it in single quotes"
     raise TfSegError(f"{where} is not valid as settings in YAML: {problem}.")
 
@@ -118,7 +116,7 @@ def require_known(name: str, known: Collection[str], kind: str) -> None:
         raise TfSegError(f"{_brief(name)} is not {kind}." + (f" The nearest is {nearest[0]}." if nearest else ""))
 
 
-def validate(schema: type[SchemaT], values: Mapping[str, Any]) -> SchemaT:
+def validate[SchemaT: BaseModel](schema: type[SchemaT], values: Mapping[str, Any]) -> SchemaT:
     """An instance of `schema`, or a refusal that names the first bad key."""
     try:
         return schema.model_validate(values)

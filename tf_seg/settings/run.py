@@ -151,7 +151,7 @@ class Run:
         try:
             history = json.loads(arrays.pop("history").item())
             best_epoch(history or [{}])
-        except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        except KeyError, ValueError, TypeError, AttributeError, RecursionError:
             raise TfSegError(f"{self.checkpoint} holds no history. {advice}") from None
         # The sampler's scores, the only float64 arrays, are infinite where there is no voxel.
         _require_numbers(
@@ -169,7 +169,7 @@ class Run:
         try:
             with path.open(newline="", encoding="utf-8") as file:
                 return [{key: float(value or "nan") for key, value in row.items()} for row in csv.DictReader(file)]
-        except (ValueError, TypeError, csv.Error):
+        except ValueError, TypeError, csv.Error:
             raise TfSegError(f"{path} is damaged. Delete it: training writes it again after each epoch.") from None
 
     def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:

@@ -91,7 +91,7 @@ def _check_config(text: str) -> None:
         config = json.loads(text)
         jobs, task = config["cluster"], config["task"]
         valid = set(jobs) <= {"chief", "worker"} and 0 <= int(task["index"]) < len(jobs[task["type"]])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         valid = False
     if not valid:
         example = {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}

@@ -3,24 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tf_seg.data import open_dataset
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.protocol import comparable, evaluate
 from tf_seg.evaluation.report import write_report
 from tf_seg.evaluation.results import Result, keep, kept_results, pool, write_json
+from tf_seg.inference import Voting
 from tf_seg.progress import console
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_resumed
 from tf_seg.training.folder import busy, require_unused
 from tf_seg.training.job import run_training
 
-if TYPE_CHECKING:
-    from tf_seg.inference.segmenter import Voting
 
-
-def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting: "Voting" = "cover") -> Result:
+def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting: Voting = "cover") -> Result:
     """Trains and scores each fold in `out/<fold>`, and writes the pooled `scores.json` and `report.html` in `out`.
 
     Called again, it goes on where it stopped, with the settings that it began with.
@@ -64,7 +62,7 @@ def _trained(out: Path, chosen: Mapping[str, Any]) -> Run:
     return run_training(out, chosen, resume=True, init_from=None)
 
 
-def _scored(run: Run, votes: int, voting: "Voting") -> Result:
+def _scored(run: Run, votes: int, voting: Voting) -> Result:
     for result in kept_results(run):
         if (result["split"], result["votes"], result["voting"]) == ("test", votes, voting):
             return result

@@ -77,7 +77,7 @@ def _previous(out: Path, resume: bool) -> Run | None:
 
 def create_trainer(
     out: Path, settings: Settings, splits: Splits, previous: Run | None = None, source: Run | None = None
-) -> "Trainer":
+) -> Trainer:
     """Prepares the data and the run folder, and returns a trainer at `previous`'s checkpoint or `source`'s weights."""
     from tf_seg.data.cache import feature_scaling, prepare
     from tf_seg.models.saved import with_every_option
