@@ -4,6 +4,8 @@ BIN := .venv/bin
 PEER := .venv-peer/bin
 LOWEST ?= .venv-lowest
 DATA ?= ../shared/data
+# A file stays in one process, so that its models are traced once.
+PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 
 .PHONY: demo test test-lowest lint bench
 
@@ -13,10 +15,10 @@ demo: .venv/installed
 	$(BIN)/python evaluate.py runs/demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python $(PYTEST)
 
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python -m pytest -q
+	$(LOWEST)/bin/python $(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

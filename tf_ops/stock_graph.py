@@ -52,6 +52,6 @@ def is_length(length: tf.Tensor, name: str) -> tuple[tf.Tensor, str]:
 
 def squared_distance(first: Sequence[tf.Tensor], second: Sequence[tf.Tensor]) -> tf.Tensor:
     """(dx² + dy²) + dz², between points that are given as three columns each."""
-    x, y, z = map(tf.math.squared_difference, first, second, strict=True)
+    x, y, z = map(tf.math.squared_difference, first, second)
     # The abs changes no value. It stops the graph optimiser from reordering the sum, which would change its last bit.
     return tf.abs(x + y) + z

@@ -18,7 +18,7 @@ def grid_subsample(
     points: tf.Tensor, grid_size: tf.Tensor, features: tf.Tensor, labels: tf.Tensor
 ) -> tuple[tf.Tensor, ...]:
     shapes = [None, 3], [None, features.shape[1]], [None, labels.shape[1]], points.shape[:1]
-    return tuple(map(tf.ensure_shape, _grid_subsample(points, grid_size, features, labels), shapes, strict=True))
+    return tuple(map(tf.ensure_shape, _grid_subsample(points, grid_size, features, labels), shapes))
 
 
 @traced(CLOUDS, COUNT)

@@ -37,7 +37,8 @@ def altered_run(town_run, tmp_path):
 
     def alter(**settings):
         path = shutil.copytree(town_run.path, tmp_path / "altered")
-        run = dataclasses.replace(town_run, path=path, settings=town_run.settings.model_copy(update=settings))
+        changed = town_run.settings.model_copy(update=settings)
+        run = dataclasses.replace(town_run, path=path, settings=changed, scaling={"nir": (0.0, 1.0)})
         run.save()
         return run
 

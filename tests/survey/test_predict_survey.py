@@ -132,6 +132,13 @@ def test_bad_files_are_named_and_the_others_are_still_done(predict, tiles, tmp_p
     assert predict(tiles, "--out", out, "--confidence", "--overwrite").status == 0
 
 
+def test_a_file_far_sparser_than_the_model_knows_fails_alone(predict, tiles, tmp_path):
+    write_cloud(Cloud(np.mgrid[:34, :34, :1].reshape(3, -1).T * 200.0), tiles / "0_far.ply")
+    outcome = predict(tiles, "--out", tmp_path / "out")
+    assert outcome.status == 1 and "0_far.ply has a point every" in outcome.err and "--units mm" in outcome.err
+    assert Counter(outcomes(tmp_path / "out").values()) == {"done": 3, "failed": 1}
+
+
 def test_a_file_that_fails_while_it_is_read_lends_nothing(label, tiles, tmp_path, monkeypatch):
     chunks = Reader.chunks
 

@@ -30,6 +30,16 @@ def label_here(tasks: Sequence[Task], method: Method, finish: Finish, advance: C
         except TfSegError as error:
             return error
 
+    def predict(task: Task, file: Labelling) -> Labelling | TfSegError:
+        if file.spool.size:
+            load()  # A model that cannot be loaded is no fault of this file, and ends the survey.
+        try:
+            file.predict(load, advance)
+        except TfSegError as error:
+            with unfinished.pop(task.source):
+                return error
+        return file
+
     def write(task: Task, file: Labelling | TfSegError) -> None:
         try:
             if isinstance(file, TfSegError):
@@ -61,7 +71,7 @@ def label_here(tasks: Sequence[Task], method: Method, finish: Finish, advance: C
             if index + 1 < len(tasks):
                 reading = pool.submit(read, tasks[index + 1])
             if isinstance(file, Labelling):
-                file.predict(load, advance)
+                file = predict(task, file)
             writing.result()
             if index + 1 < len(tasks):
                 writing = pool.submit(write, task, file)

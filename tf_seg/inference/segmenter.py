@@ -26,7 +26,7 @@ from tf_seg.settings.run import Weights
 logger = logging.getLogger(__name__)
 
 TileInputs = tuple[np.ndarray, np.ndarray, np.ndarray, int]
-_SPARSEST = 50
+_SPARSEST = 200
 """A spacing of this many times the training data's is a mistake of units."""
 
 
@@ -192,7 +192,7 @@ class Segmenter:
         if trained and spool.size > 1000 and tile_spacing > _SPARSEST * trained and spool.spacing > _SPARSEST * trained:
             raise TfSegError(
                 f"{spool.name} has a point every {spool.spacing:.3g} m, but the model was trained at {trained:.2g} m."
-                " If its coordinates are not in metres, name their unit, as in --units mm."
+                " If its coordinates are not in metres, name their unit, as in --units mm; or train on similar data."
             )
 
     def _warn_of_spacing(self, name: str, found: float) -> bool:

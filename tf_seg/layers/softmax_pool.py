@@ -23,9 +23,7 @@ def softmax_pool(
     if training:
         values = values if len(values.shape) == 3 else tf.gather(values, neighbors)
         return _pool_keeping_weights(tf.gather(point_scores, neighbors) + edge_scores, values)
-    scores = list(
-        map(tf.add, gather_by_neighbor(point_scores, neighbors), tf.unstack(edge_scores, axis=1), strict=True)
-    )
+    scores = list(map(tf.add, gather_by_neighbor(point_scores, neighbors), tf.unstack(edge_scores, axis=1)))
     terms = tf.unstack(values, axis=1) if len(values.shape) == 3 else gather_by_neighbor(values, neighbors)
     highest = reduce(tf.maximum, scores)
     weights = [tf.exp(score - highest) for score in scores]
@@ -33,7 +31,7 @@ def softmax_pool(
 
 
 def _weighted_sum(weights: list[tf.Tensor], values: list[tf.Tensor]) -> tf.Tensor:
-    return tf.add_n(list(map(tf.multiply, weights, values, strict=True)))
+    return tf.add_n(list(map(tf.multiply, weights, values)))
 
 
 @tf.custom_gradient

@@ -122,7 +122,7 @@ def validate[SchemaT: BaseModel](schema: type[SchemaT], values: Mapping[str, Any
         return schema.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        key = _brief(".".join(map(str, first["loc"])))
+        key = ".".join(map(str, first["loc"]))
         found = "" if first["type"] == "missing" else f"={_brief(first['input'])}"
         message = first["msg"].removeprefix("Value error, ")
-        raise TfSegError(f"{key}{found}: {message}." if key else f"{message}.") from None
+        raise TfSegError(f"{_brief(key)}{found}: {message}." if key else f"{message}.") from None
