@@ -39,3 +39,11 @@ def demo_run(tmp_path_factory, tiny, private_cache):
     """A small RandLA-Net that has learned the synthetic rooms passably, from colour. Treat it as read-only."""
     longer = {"rooms": 3, "grid_size": 0.12, "num_points": 1024, "epochs": 2, "steps_per_epoch": 75}
     return tf_seg.train(tmp_path_factory.mktemp("demo") / "run", dataset="demo", model="randlanet", **tiny | longer)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log file names that are not UTF-8, which pytest-xdist cannot send between its processes."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report

@@ -73,10 +73,10 @@ def _without_strays(values: np.ndarray) -> tuple[float, float]:
     """The ends of sorted values, short of any few that lie beyond a gap wider than their middle half."""
     if not len(values):
         return np.nan, np.nan
-    widest = max(float(values[3 * len(values) // 4] - values[len(values) // 4]), _NARROWEST_GAP)
+    widest = max(values[3 * len(values) // 4] - values[len(values) // 4], _NARROWEST_GAP)
     groups = np.cumsum(np.diff(values, prepend=values[0]) > widest)
     sizes = np.bincount(groups)
-    body = values[sizes[groups] >= min(sizes.max(), _FEWEST_MARKS)]
+    body = values[sizes[groups] >= min(int(sizes.max()), _FEWEST_MARKS)]
     return body[0], body[-1]
 
 
