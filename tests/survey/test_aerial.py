@@ -34,13 +34,18 @@ def test_it_classifies_a_raw_tile_on_a_hill_at_any_density(cli, tmp_path, densit
     assert jaccard_score(truth, found, labels=[2, 5, 6], average=None).min() > 0.85
 
 
+@pytest.fixture(scope="module")
+def aerial():
+    return tf_seg.load("aerial")
+
+
 @pytest.mark.parametrize(("share", "depths"), [(0.002, (3, 3)), (0.015, (-80, 80))], ids=["a layer", "diffuse"])
-def test_it_finds_the_ground_over_unflagged_noise(share, depths):
+def test_it_finds_the_ground_over_unflagged_noise(aerial, share, depths):
     xyz, truth = hillside(10)
     random = np.random.default_rng(0)
     strays = xyz[(random.random(len(xyz)) < share) & (truth == 2)]
     strays[:, 2] -= random.uniform(*depths, len(strays))
-    found = tf_seg.load("aerial").predict(np.vstack([xyz, strays])).labels
+    found = aerial.predict(np.vstack([xyz, strays])).labels
     assert jaccard_score(truth == 2, found[: len(xyz)] == 2) > 0.97
     assert np.mean(found[len(xyz) :] == 2) < 0.1
 
