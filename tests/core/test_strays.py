@@ -68,7 +68,7 @@ def test_a_diffuse_cloud_over_a_lake_does_not_lower_its_shore():
     assert worst_rise_of_the_ground(xyz, found) < CHOSEN.grid_size
 
 
-@pytest.mark.parametrize("ground_density", [0.2, 1])
+@pytest.mark.parametrize("ground_density", [0.05, 0.2, 1])
 def test_sparse_ground_under_a_dense_canopy_is_ground(ground_density):
     random = np.random.default_rng(0)
     canopy = random.uniform([0, 0, 12], [50, 50, 22], (50_000, 3))

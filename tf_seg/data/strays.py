@@ -27,12 +27,15 @@ def depth_under_floor(xyz: tf.Tensor, grid_size: float) -> tf.Tensor:
     farthest = company[:, tf.minimum(_COMPANY, tf.shape(lows)[0]) - 1]
     loneliness = tf.norm(tf.gather(stretched, farthest) - stretched, axis=1)
 
-    # Over water, a diffuse cloud has only itself around, so a wide and lenient look comes before the near one.
+    # Over water, a diffuse cloud has only itself around, so there is a wide and lenient look beside the near one.
     wide = Squares.of(lows, 16 * grid_size, 2)
-    surface = loneliness <= 6 * wide.at_points(wide.spread(wide.least(loneliness), 6))
-    far = wide.at_points(_floor(wide, wide.least(tf.where(surface, lows[:, 2], math.inf)), 6))
+    least_near, least_far = squares.spread(loneliness, 4), wide.at_points(wide.spread(wide.least(loneliness), 6))
+    far = wide.at_points(_floor(wide, wide.least(tf.where(loneliness <= 6 * least_far, lows[:, 2], math.inf)), 6))
 
-    surface &= loneliness <= 3 * squares.spread(loneliness, 4)
+    # Where nothing nearby is smooth, the lowest voxels are leaves, and the ground may be very sparse.
+    gaps = tf.reduce_max(tf.norm(tf.gather(lows[:, :2], squares.around) - lows[:, :2], axis=2), axis=0)
+    tolerance = tf.where(least_near >= 1.8 * gaps, 5.0, 3.0)
+    surface = loneliness <= tolerance * tf.minimum(least_near, 2 * least_far)
     # Whatever keeps a surface company belongs to it: its rim, the bed of a ditch, the foot of a wall.
     surface = tf.math.bincount(tf.boolean_mask(company, surface), minlength=tf.size(surface)) > 0
     # On a slope the lowest surface nearby lies downhill. Spreading the highest takes most of that back.
