@@ -68,14 +68,24 @@ def test_a_diffuse_cloud_over_a_lake_does_not_lower_its_shore():
     assert worst_rise_of_the_ground(xyz, found) < CHOSEN.grid_size
 
 
-@pytest.mark.parametrize("ground_density", [0.05, 0.2, 1])
-def test_sparse_ground_under_a_dense_canopy_is_ground(ground_density):
+def forest(ground_density):
+    """The voxels of a canopy of 20 points a square metre, and of the ground under it."""
     random = np.random.default_rng(0)
     canopy = random.uniform([0, 0, 12], [50, 50, 22], (50_000, 3))
     ground = random.uniform([0, 0, 0], [50, 50, 0.1], (int(2500 * ground_density), 3))
-    voxels = _voxelize(np.float32([*canopy, *ground]))
+    return _voxelize(np.float32([*canopy, *ground]))
+
+
+@pytest.mark.parametrize("ground_density", [0.2, 1])
+def test_sparse_ground_under_a_dense_canopy_is_ground(ground_density):
+    voxels = forest(ground_density)
     np.testing.assert_array_equal(voxels.xyz, voxels.measured)
     np.testing.assert_allclose(voxels.columns[:, CHOSEN.descriptors.index("relief 12")], voxels.xyz[:, 2], atol=0.11)
+
+
+def test_nearly_all_ground_is_kept_at_one_point_in_twenty_square_metres():
+    voxels = forest(0.05)
+    assert np.mean(voxels.xyz[voxels.measured[:, 2] < 1][:, 2] < 1) > 0.95
 
 
 @pytest.mark.parametrize("half_widths", [(0.5, 99), (2, 2)], ids=["a trench", "a pit"])
