@@ -14,7 +14,7 @@ seeded = settings(max_examples=10, deadline=None, derandomize=True)
 
 def described(xyz, **values):
     chosen = Settings(**values)
-    columns = describe(tf.constant(xyz, tf.float32), chosen)
+    _, columns = describe(tf.constant(xyz, tf.float32), chosen)
     return {name: column.numpy() for name, column in zip(chosen.descriptors, columns, strict=True)}
 
 

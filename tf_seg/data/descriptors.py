@@ -1,25 +1,35 @@
 """Columns that describe a voxel's surroundings. None changes when the cloud is moved, and all are lengths or shares."""
 
+from itertools import accumulate, pairwise
+
 import tensorflow as tf
 
 import tf_ops
 from tf_seg.data.squares import Squares
+from tf_seg.data.strays import depth_under_floor
 from tf_seg.settings import Settings
 from tf_seg.settings.features import HEIGHT_CELLS, RELIEF_REACHES
 
 _SHAPE_NEIGHBORS = 16
 
 
-def describe(xyz: tf.Tensor, settings: Settings) -> list[tf.Tensor]:
-    """One `[voxels]` column for each of `settings.descriptors`."""
+def describe(xyz: tf.Tensor, settings: Settings) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    """The voxels as the network sees them, and one `[voxels]` column for each of `settings.descriptors`.
+
+    Where descriptors count from the ground, a stray under it is mirrored in the floor. Up there it lowers no ground,
+    and is no more like the ground itself than it was.
+    """
     columns = []
+    if settings.height or settings.relief:
+        squares = Squares.of(xyz, 2 * settings.grid_size, 8)
+        xyz += depth_under_floor(xyz, squares, settings.grid_size)[:, None] * [0, 0, 2]
     if settings.height:
         columns += [_height(xyz, size * settings.grid_size) for size in HEIGHT_CELLS]
     if settings.relief:
-        columns += _relief(xyz, 2 * settings.grid_size)
+        columns += _relief(xyz, squares)
     if settings.shape:
         columns += _shape(xyz)
-    return columns
+    return xyz, columns
 
 
 def context_needed(settings: Settings) -> float:
@@ -34,19 +44,19 @@ def _height(xyz: tf.Tensor, size: float) -> tf.Tensor:
     return xyz[:, 2] - squares.at_points(squares.spread(squares.least(xyz[:, 2]), 1))
 
 
-def _relief(xyz: tf.Tensor, size: float) -> list[tf.Tensor]:
+def _relief(xyz: tf.Tensor, squares: Squares) -> list[tf.Tensor]:
     """Each voxel's height above what is left of the lowest surface when all that is narrower than a window is cut off.
 
     That is a morphological opening (Zhang et al., IEEE TGRS 2003). It removes a house, but keeps a slope or a cliff.
     """
-    squares = Squares.of(xyz, size, 8)
     lowest = squares.least(xyz[:, 2])
-    columns, eroded = [], lowest
-    for before, reach in zip((0, *RELIEF_REACHES), RELIEF_REACHES, strict=False):
-        eroded = squares.spread(eroded, reach - before)
-        opened = tf.minimum(-squares.spread(-eroded, reach), lowest)
-        columns.append(xyz[:, 2] - squares.at_points(opened))
-    return columns
+    strides = [reach - before for before, reach in pairwise((0, *RELIEF_REACHES))]
+    _, *eroded = accumulate(strides, squares.spread, initial=lowest)
+    # A step costs the same for several columns as for one, so each narrower window joins the wider ones' last steps.
+    raised = lowest[:, None][:, :0]
+    for surface, stride in zip(eroded[::-1], strides[::-1], strict=True):
+        raised = squares.spread(tf.concat([-surface[:, None], raised], axis=1), stride)
+    return tf.unstack(xyz[:, 2:] - squares.at_points(tf.minimum(-raised, lowest[:, None])), len(strides), axis=1)
 
 
 def _shape(xyz: tf.Tensor) -> list[tf.Tensor]:

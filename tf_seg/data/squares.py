@@ -34,13 +34,21 @@ class Squares(NamedTuple):
         return tf.math.unsorted_segment_min(values, self.members, tf.shape(self.around)[1])
 
     def spread(self, values: tf.Tensor, steps: int) -> tf.Tensor:
-        """The least of the squares' `values` within `steps` steps of each square."""
-
-        def step(values: tf.Tensor) -> list[tf.Tensor]:
-            return [tf.ensure_shape(tf.reduce_min(tf.gather(values, self.around), axis=0), values.shape)]
-
-        return tf.while_loop(lambda _: True, step, [values], maximum_iterations=steps)[0]
+        """The least of the squares' `values` within `steps` steps of each square, for each column."""
+        return tf.ensure_shape(_spread(values, self.around, steps), values.shape)
 
     def at_points(self, values: tf.Tensor) -> tf.Tensor:
         """The squares' `values`, for each point."""
         return tf.gather(values, self.members)
+
+
+# One trace serves a dozen calls, each of which would take a tenth of a second.
+@tf.function(
+    input_signature=[tf.TensorSpec(None), tf.TensorSpec([9, None], tf.int32), tf.TensorSpec([], tf.int32)],
+    autograph=False,
+)
+def _spread(values: tf.Tensor, around: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    def step(values: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.reduce_min(tf.gather(values, around), axis=0)]
+
+    return tf.while_loop(lambda _: True, step, [values], maximum_iterations=steps)[0]

@@ -17,9 +17,9 @@ _COMPANY = 16
 _STRETCH = (1.0, 1.0, 6.0)
 
 
-def depth_under_floor(xyz: tf.Tensor, grid_size: float) -> tf.Tensor:
-    """How far each voxel lies under the floor, in metres: 0 for all but strays."""
-    z, squares = xyz[:, 2], Squares.of(xyz, 2 * grid_size, 8)
+def depth_under_floor(xyz: tf.Tensor, squares: Squares, grid_size: float) -> tf.Tensor:
+    """How far each voxel lies under the floor, in metres: 0 for all but strays. `squares` are two cells wide."""
+    z = xyz[:, 2]
     is_lowest = z == squares.at_points(squares.least(z))
     lows = tf.gather(xyz, squares.least(tf.where(is_lowest, tf.range(tf.size(z)), tf.size(z))))
     stretched = lows * _STRETCH

@@ -8,7 +8,6 @@ import tensorflow as tf
 import tf_ops
 from tf_seg.data.descriptors import describe
 from tf_seg.data.squares import cells
-from tf_seg.data.strays import depth_under_floor
 from tf_seg.settings import Settings
 
 LEAF = 512
@@ -28,20 +27,13 @@ class Voxels(NamedTuple):
 
 
 def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, settings: Settings) -> Voxels:
-    """Averages localized points over the grid and sorts the voxels along a Z-order curve.
-
-    Where descriptors count from the ground, a stray under it is mirrored in the floor. Up there it lowers no ground,
-    and is no more like the ground itself than it was.
-    """
+    """Averages localized points over the grid and sorts the voxels along a Z-order curve."""
     grid = tf_ops.grid_subsample(xyz, settings.grid_size, columns, labels)
-    xyz = grid.points
-    if settings.height or settings.relief:
-        xyz += depth_under_floor(xyz, settings.grid_size)[:, None] * [0, 0, 2]
-    order = _z_order(xyz, 4 * settings.grid_size)
-    xyz, columns = tf.gather(xyz, order), tf.gather(grid.features, order)
-    columns = tf.concat([columns, *(column[:, None] for column in describe(xyz, settings))], axis=1)
-    labels = tf.zeros_like(order) if labels is None else tf.gather(grid.labels, order)
-    return Voxels(xyz, columns, labels, tf.gather(grid.points, order))
+    order = _z_order(grid.points, 4 * settings.grid_size)
+    measured, columns = tf.gather(grid.points, order), tf.gather(grid.features, order)
+    xyz, descriptors = describe(measured, settings)
+    columns = tf.concat([columns, *(column[:, None] for column in descriptors)], axis=1)
+    return Voxels(xyz, columns, tf.zeros_like(order) if labels is None else tf.gather(grid.labels, order), measured)
 
 
 def leaf_boxes(xyz: tf.Tensor) -> tf.Tensor:
