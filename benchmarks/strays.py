@@ -62,6 +62,7 @@ def pdal_ground(program: str, cloud: Cloud) -> np.ndarray:
     """PDAL's usual chain, at its defaults. It reorders the points, so their rows travel as their times."""
     las = laspy.create(point_format=6)
     las.header.offsets, las.header.scales = cloud.xyz.min(axis=0), [0.001] * 3
+    las.header.global_encoding.wkt = True
     las.xyz, las.gps_time = cloud.xyz, np.arange(len(cloud))
     for name, values in cloud.fields.items():
         las[name] = np.maximum(values, 1)

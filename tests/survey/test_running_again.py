@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from functools import partial
 
 import laspy
 import numpy as np
@@ -53,12 +54,12 @@ def raw(tmp_path):
     return tmp_path / "raw"
 
 
-@pytest.mark.parametrize("format", ["laz", "las", "ply", "csv", "labels"])
+@pytest.mark.parametrize("format", ["laz", "las", "ply", "csv", "xyz"])
 def test_an_output_that_was_cut_short_is_labelled_again(town_run, tiles, tmp_path, format):
     out = tmp_path / "out"
     tf_seg.predict_files(town_run.path, tiles, out, format=format)
     whole = contents(out)
-    os.truncate(out / f"0_0.{format}", whole[f"0_0.{format}"].index(b"2", 1000) + 1)
+    os.truncate(out / f"0_0.{format}", whole[f"0_0.{format}"].index(b"\n", 1000) + 5)
     os.truncate(out / f"2_0.{format}", 0)
     report = tf_seg.predict_files(town_run.path, tiles, out, format=format)
     assert names(report.written) == ["0_0.laz", "2_0.laz"] and contents(out) == whole
@@ -97,14 +98,14 @@ def test_an_edited_result_is_kept_and_named_and_the_rest_goes_on(predict, cli, a
     ):
         outcome = run()
         assert (outcome.status, outcome.out.count("Wrote"), (out / "2_0.laz").read_bytes()) == (0, wrote, edited)
-        assert "2_0.laz has been changed" in outcome.err and "move it away" in outcome.err
+        assert "2_0.laz may have been changed" in outcome.err and "move it away" in outcome.err
     (out / "2_0.laz").rename(tmp_path / "mine.laz")
     assert f"Wrote {out / '2_0.laz'}" in cli("predict", other, tiles, "--out", out, "--confidence").out
 
 
 def test_edits_that_shorten_a_file_or_keep_its_size_and_time_are_kept(label, tmp_path):
     out = tmp_path / "out"
-    for index, name in enumerate(("fewer.laz", "same.las", "cut.las", "rows.csv", "newline.csv")):
+    for index, name in enumerate(("fewer.laz", "same.las", "cut.las", "rows.csv", "newline.csv", "joined.csv")):
         write_cloud(Cloud(make_tile(3 * index)[0]), tmp_path / "in" / name)
     label(tmp_path / "in", out)
     laspy.read(out / "fewer.laz")[:1500].write(out / "fewer.laz")
@@ -115,8 +116,9 @@ def test_edits_that_shorten_a_file_or_keep_its_size_and_time_are_kept(label, tmp
     (out / "cut.las").write_bytes(correct(out / "cut.las")[:-100])
     (out / "rows.csv").write_text("".join((out / "rows.csv").read_text().splitlines(keepends=True)[:-1]))
     (out / "newline.csv").write_text((out / "newline.csv").read_text().replace(",6,", ",9,", 1).rstrip())
+    (out / "joined.csv").write_text("\n".join((out / "joined.csv").read_text().splitlines()[:-100]))
     edited = contents(out)
-    assert len(label(tmp_path / "in", out, overwrite=True).edited) == 5 and contents(out) == edited
+    assert len(label(tmp_path / "in", out, overwrite=True).edited) == 6 and contents(out) == edited
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -140,6 +142,36 @@ def test_a_result_that_is_edited_while_its_replacement_is_pending_is_kept(label,
     report = label(tiles, out)
     assert (names(report.written), names(report.edited)) == (["1_0.laz"], ["2_0.laz"])
     assert (out / "2_0.laz").read_bytes() == edited
+
+
+def test_a_file_that_comes_where_a_result_is_pending_is_kept(label, tiles, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    interrupt_at("1_0.laz", monkeypatch, lambda: label(tiles, out))
+    label(tiles / "2_0.laz", out / "2_0.laz")
+    edited = correct(out / "2_0.laz")
+    for written, overwrite in ((["1_0.laz"], False), (["0_0.laz", "1_0.laz"], True)):
+        report = label(tiles, out, overwrite=overwrite)
+        assert (names(report.written), names(report.edited)) == (written, ["2_0.laz"])
+        assert (out / "2_0.laz").read_bytes() == edited
+
+
+def test_a_surveys_edited_result_is_not_replaced_when_it_is_named_alone(label, tiles, tmp_path):
+    out = tmp_path / "out"
+    label(tiles, out)
+    edited = correct(out / "2_0.laz")
+    with pytest.raises(TfSegError, match="move it away"):
+        label(tiles / "2_0.laz", out / "2_0.laz", overwrite=True, seed=1)
+    assert (out / "2_0.laz").read_bytes() == edited
+    assert label(tiles / "1_0.laz", out / "1_0.laz", overwrite=True, seed=1).written
+
+
+def test_an_edit_in_place_is_remembered_across_a_run_into_another_field(label, raw):
+    label(raw, raw, overwrite=True, relabel_all=True)
+    correct(raw / "0.laz")
+    assert len(label(raw, raw, overwrite=True, field="second").written) == 3
+    assert len(label(raw, raw, overwrite=True, field="second").skipped) == 3
+    assert names(label(raw, raw, overwrite=True, relabel_all=True).edited) == ["0.laz"]
+    assert set(classes_of(raw / "0.laz")[800:810]) == {9}
 
 
 def test_classes_are_not_erased_in_place_until_the_user_says_which(predict, label, raw, loads):
@@ -170,15 +202,17 @@ def test_a_field_of_classes_is_guarded_in_place_whatever_its_name_and_codes(labe
         tf_seg.predict_files(run.path, binary, binary, overwrite=True)
 
 
-def test_an_interrupted_run_in_place_finishes_and_modes_stay(label, raw, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("mode", "probabilities"), [(0o400, False), (0o660, True)])
+def test_an_interrupted_run_in_place_finishes_and_modes_stay(label, raw, tmp_path, monkeypatch, mode, probabilities):
+    label = partial(label, probabilities=probabilities)
     label(raw, tmp_path / "elsewhere")
     for path in raw.iterdir():
-        path.chmod(0o400)
+        path.chmod(mode)
     interrupt_at("1.laz", monkeypatch, lambda: label(raw, raw, overwrite=True))
     report = label(raw, raw, overwrite=True)
     assert (names(report.skipped), names(report.written)) == (["0.laz"], ["1.laz", "2.laz"])
     assert contents(raw) == contents(tmp_path / "elsewhere")
-    assert {stat.S_IMODE(path.stat().st_mode) for path in raw.glob("*.laz")} == {0o400}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in raw.glob("*.laz")} == {mode}
 
 
 def test_in_place_an_edit_is_kept_and_a_new_delivery_is_labelled(predict, raw):
@@ -187,7 +221,7 @@ def test_in_place_an_edit_is_kept_and_a_new_delivery_is_labelled(predict, raw):
     edited = correct(raw / "0.laz")
     write_las(raw / "2.laz", make_tile(2, size=900)[0], np.ones(900, int))
     outcome = predict(*command)
-    assert outcome.status == 0 and "0.laz has been changed" in outcome.err and "give it alone" in outcome.err
+    assert outcome.status == 0 and "0.laz may have been changed" in outcome.err and "give it alone" in outcome.err
     assert (raw / "0.laz").read_bytes() == edited and set(classes_of(raw / "2.laz")) == {2, 5, 6}
     predict(raw / "0.laz", "--out", raw / "0.laz", "--overwrite", "--relabel-all")
     assert set(classes_of(raw / "0.laz")) == {2, 5, 6}

@@ -34,7 +34,7 @@ def predict(
     label_field: options.LabelField = None,
     units: options.Units = None,
     columns: options.Columns = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is at --out, but for edited results.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace what is at --out, but a survey's edits.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
 ) -> None:
     """Label files with a run. A folder of tiles is one survey, and running again finishes what is missing."""

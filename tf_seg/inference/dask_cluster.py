@@ -58,7 +58,7 @@ def label_on_cluster(
         for loan in task.loans:
             if loan.source not in loans:
                 loans[loan.source] = submit(partial(Loan(loan.source.absolute(), loan.boxes).save, method))
-        remote = Task(task.source.absolute(), task.destination.absolute(), task.borrowed)
+        remote = replace(task, source=task.source.absolute(), destination=task.destination.absolute(), loans=())
         futures[submit(partial(_label, remote, method), *(loans[loan.source] for loan in task.loans))] = task
     loans.clear()  # A result that is still held would be computed again if its worker died.
     for future in as_completed(list(futures), loop=client.loop):

@@ -1,5 +1,6 @@
 """Labelling one file in flat memory, in three stages that can overlap with those of other files."""
 
+import filecmp
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -29,6 +30,10 @@ Changes = Counter[tuple[int | None, int]]
 """The points for each pair of an old code, None in a file without labels, and a new one."""
 
 
+class OtherFileError(TfSegError):
+    """The file at a destination has turned out not to be its result."""
+
+
 @dataclass(frozen=True)
 class Loan:
     """The margins that `source` lends: the box that is saved under each path."""
@@ -46,12 +51,16 @@ class Loan:
 
 @dataclass(frozen=True)
 class Task:
-    """One file to label. Its context lies in the files `borrowed`, once the `loans` have been saved."""
+    """One file to label. Its context lies in the files `borrowed`, once the `loans` have been saved.
+
+    With `only_compares`, the destination exists and may be the result already. It is checked, and never replaced.
+    """
 
     source: Path
     destination: Path
     borrowed: tuple[Path, ...] = ()
     loans: tuple[Loan, ...] = ()
+    only_compares: bool = False
 
 
 def check_file(reader: Reader, destination: Path, method: Method) -> None:
@@ -120,9 +129,13 @@ class Labelling:
 
     def write(self) -> Changes:
         source, destination = self.task.source, self.task.destination
+        if self.task.only_compares:
+            destination = self._folder / f"result-{destination.name}"
         with replacing(destination.resolve()) if is_in_place(source, destination) else nullcontext(destination) as path:
             # The writers only slice the extra columns.
             write_labelled(self.reader, path, self._new.mapped(), self.method.options.field, self._extra)  # type: ignore[arg-type]
+        if self.task.only_compares and not filecmp.cmp(destination, self.task.destination, shallow=False):
+            raise OtherFileError(f"{self.task.destination} is not the result of {source}.")
         return sum(map(self._count_changes, self._old.windows(), self._new.windows(), strict=True), Changes())
 
     def _remember(self, cloud: Cloud) -> Cloud:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
 from tf_seg.inference.destinations import is_in_place
-from tf_seg.inference.labelling import Changes, Task
+from tf_seg.inference.labelling import Changes, OtherFileError, Task
 from tf_seg.inference.options import Method, PredictOptions
 from tf_seg.inference.snapshot import Snapshot, status
 from tf_seg.settings.schema import Schema
@@ -24,7 +24,8 @@ State = Literal["finished", "stale", "edited", "foreign"]
 class Entry(Schema):
     """`input`, `context` and `output` tell whether the source, its neighbours and the result are still the same.
 
-    `output` is the last result that was written, and stays while another is pending.
+    `output` is the last result that was written, and stays while another is pending. `has_edits` marks a file that
+    was given a new field in place after someone had changed it.
     """
 
     source: str
@@ -33,6 +34,7 @@ class Entry(Schema):
     error: str | None = None
     changes: tuple[tuple[int | None, int, int], ...] = ()
     in_place: bool = False
+    has_edits: bool = False
     context: list[str]
     input: Snapshot | None = None
     output: Snapshot | None = None
@@ -53,22 +55,22 @@ def _stamp(path: Path) -> str:
 
 
 class Manifest:
-    """What `folder` holds. Results of another model, or of other options, are refused unless all are replaced.
+    """What `folder` holds. `edited` gathers the results that are found to have been changed by someone else."""
 
-    `edited` gathers the results that are found to have been changed by someone else.
-    """
-
-    def __init__(self, folder: Path, method: Method, replaced: Collection[Path]) -> None:
+    def __init__(self, folder: Path, method: Method) -> None:
         self.folder, self.method = folder, method
         self.edited: set[Path] = set()
         self._next_save = 0.0
         self._snapshots: dict[str, Snapshot] = {}
         self._outdated: set[Path] = set()
-        saved = self._read()
-        self.tiles = dict(saved.tiles) if saved else {}
+        self._saved = self._read()
+        self.tiles = dict(self._saved.tiles) if self._saved else {}
         for entry in self.tiles.values():
             self._snapshots |= {each.status: each for each in (entry.input, entry.output) if each}
-        if saved and (difference := self._difference(saved)):
+
+    def require_one_method(self, replaced: Collection[Path]) -> None:
+        """Refuses results of another model, or of other options, unless all of them are to be `replaced`."""
+        if self._saved and (difference := self._difference(self._saved)):
             self._retire_results()
             if left := sorted(self._outdated - set(replaced)):
                 raise TfSegError(
@@ -87,7 +89,7 @@ class Manifest:
         entry = self.tiles.get(self._name(task.destination))
         if not entry or not _claims(entry):
             return "foreign"
-        if self._is_edited(task.destination, entry):
+        if self._is_edited(task.destination, entry) or (entry.has_edits and entry.outcome == "edited"):
             self.edited.add(task.destination)
             return "edited"
         is_done = entry.outcome == "done" and self._holds(task.destination, entry.output)
@@ -98,6 +100,12 @@ class Manifest:
         is_same_file = entry.source == os.path.realpath(task.source) or entry.stamp == _stamp(task.source)
         return "stale" if is_same_file else "foreign"
 
+    def is_unrecorded(self, destination: Path) -> bool:
+        """Whether a file has come while its task was pending: from a run that was killed, or from someone else."""
+        entry = self.tiles.get(self._name(destination))
+        is_pending = entry is not None and entry.outcome == "pending" and not entry.output and not entry.in_place
+        return is_pending and destination.exists() and destination.stat().st_size > 0
+
     def skip(self, task: Task) -> Changes:
         """The changes of a finished task. Files that were only copied or touched will not be read again."""
         entry = self._update(task.destination, output=self.snapshot(task.destination))
@@ -106,19 +114,21 @@ class Manifest:
         return Changes({(old, new): count for old, new, count in entry.changes})
 
     def begin(self, tasks: Sequence[tuple[Task, Sequence[Path]]]) -> None:
-        """Claims each task's destination, so that a file which lands just before a crash is known as ours."""
+        """Records what each task is about to replace. Whatever else is found there later is not replaced."""
         for task, context in tasks:
             name, in_place = self._name(task.destination), is_in_place(task.source, task.destination)
             if task.destination in self._outdated and not in_place:
                 task.destination.unlink()
-            earlier = self.tiles.get(name) if task.destination.exists() else None
+            is_changed = task.destination in self.edited or (name in self.tiles and self.tiles[name].has_edits)
+            replaces = task.destination.exists() and not task.only_compares
             self.tiles[name] = Entry(
                 source=os.path.realpath(task.source),
                 stamp=_stamp(task.source),
                 in_place=in_place,
+                has_edits=in_place and is_changed and bool(self.method.options.field),
                 context=self._checksums(context),
                 input=self.snapshot(task.source),
-                output=earlier.output if earlier else None,
+                output=self.snapshot(task.destination) if replaces else None,
             )
             self.edited.discard(task.destination)
         self.save()
@@ -131,7 +141,9 @@ class Manifest:
             )
 
     def record(self, task: Task, outcome: Changes | TfSegError) -> None:
-        if isinstance(outcome, TfSegError):
+        if isinstance(outcome, OtherFileError):
+            self._update(task.destination, outcome="edited")
+        elif isinstance(outcome, TfSegError):
             self._update(task.destination, outcome="failed", error=str(outcome))
         else:
             changes = tuple((*pair, count) for pair, count in outcome.items())
@@ -152,7 +164,7 @@ class Manifest:
         earlier, self.tiles = self.tiles, {}
         for name, entry in earlier.items():
             if (path := self.folder / name).exists() and _claims(entry):
-                if self._is_edited(path, entry):
+                if entry.has_edits or self._is_edited(path, entry):
                     self.tiles[name] = entry.model_copy(update={"outcome": "edited"})
                     self.edited.add(path)
                 else:
@@ -161,7 +173,8 @@ class Manifest:
     def _is_edited(self, path: Path, entry: Entry) -> bool:
         if self._holds(path, entry.output) or self._holds(path, entry.input):
             return False
-        return entry.in_place or (entry.output is not None and not entry.output.was_cut_to(path))
+        is_cut_short = entry.output.was_cut_to(path) if entry.output else not path.stat().st_size
+        return entry.in_place or not is_cut_short
 
     def _holds(self, path: Path, earlier: Snapshot | None) -> bool:
         if earlier is None or earlier.size != path.stat().st_size:

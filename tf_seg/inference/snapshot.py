@@ -1,6 +1,7 @@
 """What a file held at one time: enough to tell later whether it is the same, was cut short, or was edited."""
 
 import os
+import re
 import zlib
 from itertools import pairwise
 from pathlib import Path
@@ -10,6 +11,7 @@ from tf_seg.io.formats import TEXT_SUFFIXES
 from tf_seg.settings.schema import Schema
 
 _BLOCK = 1 << 22
+_LAST_LINES = 1 << 16
 
 
 def status(path: Path) -> str:
@@ -40,12 +42,17 @@ class Snapshot(Schema):
         size = path.stat().st_size
         if size >= self.size:
             return False
-        if size and path.suffix.lower() in (*TEXT_SUFFIXES, ".labels"):
-            with path.open("rb") as file:
-                file.seek(size - 1)
-                if file.read() == b"\n":
-                    return False
+        if path.suffix.lower() in (*TEXT_SUFFIXES, ".labels") and _may_end_with_a_whole_line(path):
+            return False
         return self.crcs.startswith(_crcs(path, [mark for mark in _marks(self.size) if mark <= size]))
+
+
+def _may_end_with_a_whole_line(path: Path) -> bool:
+    """Many editors write no newline at the end, so a last line with as many values as the one before counts too."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _LAST_LINES, 0))
+        *before, last = (len(re.findall(rb"[^,;|\s]+", line)) for line in file.read().split(b"\n")[-2:])
+    return bool(before) and (not last or last >= before[0])
 
 
 def _marks(size: int) -> list[int]:

@@ -18,7 +18,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.inference import dask_cluster
 from tf_seg.inference.borders import Footprint, find_neighbors, footprint
 from tf_seg.inference.destinations import destinations, is_folder, is_in_place, parse_format, protect_inputs
-from tf_seg.inference.labelling import Changes, Loan, Task, check_file, holds_classes
+from tf_seg.inference.labelling import Changes, Loan, OtherFileError, Task, check_file, holds_classes
 from tf_seg.inference.local import label_here
 from tf_seg.inference.manifest import Manifest
 from tf_seg.inference.options import Method, PredictOptions
@@ -101,7 +101,8 @@ class _Survey:
                 stack.enter_context(exclusive(self.out, self.destinations.values()))
                 self._place_files()
                 replaced = [self.destinations[source] for source in self._sound()] if self.overwrite else []
-                self.manifest = Manifest(self.out, self.method, replaced)
+                self.manifest = Manifest(self.out, self.method)
+                self.manifest.require_one_method(replaced)
             tasks = self._with_context(self._unfinished())
             execute = label_here
             if scheduler and tasks:
@@ -152,7 +153,9 @@ class _Survey:
         tasks = []
         with progress_bar("Checking", len(self._sound()), "files") as advance:
             for task in (Task(source, self.destinations[source]) for source in self._sound()):
-                if self._is_due(task):
+                if self.manifest and self.manifest.is_unrecorded(task.destination):
+                    tasks.append(replace(task, only_compares=True))
+                elif self._is_due(task):
                     tasks.append(task)
                 advance()
         return tasks
@@ -173,6 +176,8 @@ class _Survey:
         if state == "edited" and (not in_place or self._holds_classes(source)):
             self.report.edited[source] = destination
             return False
+        if not (manifest or in_place) and self._is_edited_tile(task):
+            raise TfSegError(f"{destination} may have been changed since it was labelled. To replace it, move it away.")
         if state == "foreign" and not self.overwrite:
             raise TfSegError(f"{destination} exists. Choose another --out, or replace it by --overwrite.")
         if in_place and not (options.relabel_all or options.only_classes) and self._holds_classes(source):
@@ -181,6 +186,13 @@ class _Survey:
                 " Say which may change with --only-classes or --relabel-all, or choose another --out."
             )
         return source not in self.report.failed
+
+    def _is_edited_tile(self, task: Task) -> bool:
+        """Whether the one file that `--out` names is a survey's result, which has been edited since."""
+        try:
+            return Manifest(self.out.parent, self.method).state(task, []) == "edited"
+        except TfSegError:  # The manifest is another program's.
+            return False
 
     def _holds_classes(self, source: Path) -> bool:
         with self._alone(source):
@@ -193,8 +205,7 @@ class _Survey:
         manifest.begin([(task, self.neighbors[task.source]) for task in tasks])
         inputs = set(map(os.path.realpath, self.sources))
         for path in sorted(manifest.edited):
-            way = "give it alone as the input and as --out" if os.path.realpath(path) in inputs else "move it away"
-            logger.warning(f"{path} has been changed since it was labelled, and is kept. To label it again, {way}.")
+            _name_kept(path, in_place=os.path.realpath(path) in inputs)
 
     def _with_context(self, tasks: Sequence[Task]) -> list[Task]:
         """Finished tiles lend as the others do, so that no result depends on what was finished before."""
@@ -235,9 +246,17 @@ class _Survey:
             path.unlink(missing_ok=True)
         if self.manifest:
             self.manifest.record(task, outcome)
-        if isinstance(outcome, TfSegError):
+        if isinstance(outcome, OtherFileError):
+            self.report.edited[task.source] = task.destination
+            _name_kept(task.destination, in_place=False)
+        elif isinstance(outcome, TfSegError):
             self._fail(task.source, outcome)
         else:
             self.report.written[task.source] = task.destination
             self.report.changes += outcome
             console.print(f"Wrote {task.destination}: {count_of(outcome.total(), 'point')}.")
+
+
+def _name_kept(path: Path, in_place: bool) -> None:
+    way = "give it alone as the input and as --out" if in_place else "move it away"
+    logger.warning(f"{path} may have been changed since it was labelled, and is kept. To redo it, {way}.")
