@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from tf_seg.data import Source
-from tf_seg.data.cache import prepare
-from tf_seg.data.pipeline import batches
-from tf_seg.data.samplers import SAMPLERS
 from tf_seg.io import Cloud
 from tf_seg.models.saved import create_model
+from tf_seg.pipeline.batches import batches
+from tf_seg.pipeline.cache import prepare
+from tf_seg.pipeline.samplers import SAMPLERS
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve
 from tf_seg_datasets.demo import generate_room

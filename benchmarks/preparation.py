@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_seg.data import open_dataset
-from tf_seg.io.table import Dialect, write_rows
+from tf_seg.io.text.table import Dialect, write_rows
 from tf_seg.settings import Settings
 from tf_seg.training.configure import resolve
 from tf_seg_datasets.demo import generate_room
@@ -37,7 +37,7 @@ def write_room(folder: Path, seed: int, points: int) -> None:
 
 def start(settings: Settings) -> float:
     """The seconds in which a training run lists and opens its clouds."""
-    from tf_seg.data.cache import prepare
+    from tf_seg.pipeline.cache import prepare
 
     began = time.perf_counter()
     splits = open_dataset(settings).splits()

@@ -23,7 +23,7 @@ import laspy
 import numpy as np
 
 import tf_seg
-from tf_seg.data.spool import Spool
+from tf_seg.data.tiling import TiledCloud
 from tf_seg.evaluation.scores import Scores, confusion_matrix
 from tf_seg.io import find_clouds
 from tf_seg.settings import Run
@@ -74,7 +74,7 @@ def print_sizes(run: str, merged: Path, millions: Sequence[float]) -> None:
 def label_in_tiles(segmenter: tf_seg.Segmenter, cloud: tf_seg.Cloud, tile_points: int, seed: int) -> np.ndarray:
     assert cloud.labels is not None
     labels = cloud.labels.copy()
-    with Spool("the merge", [cloud], segmenter.settings, tile_points) as spool:
+    with TiledCloud("the merge", [cloud], segmenter.settings, tile_points) as spool:
         for tile in segmenter.label(spool, seed=seed):
             labels[tile.points.rows] = segmenter.classes.codes[tile.indices]
     return labels

@@ -144,7 +144,7 @@ class ScanNet(Dataset):
                 f"{self._root} has no {name}. Download the preprocessed ScanNet data that"
                 " https://github.com/charlesq34/pointnet2 links to, and give its folder as --data-root."
             )
-        from tf_seg.data.cache import cache_root
+        from tf_seg.pipeline.cache import cache_root
 
         folder = cache_root() / f"{path.stem}-{path.stat().st_size}-{path.stat().st_mtime_ns}"
         with FileLock(folder.with_suffix(".lock")):

@@ -4,6 +4,9 @@ import pytest
 from hypothesis import settings
 
 import tf_seg
+from tf_seg import runtime
+
+runtime.set_defaults()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -3,29 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tf_seg import runtime
-
-runtime.set_defaults()
-
 if TYPE_CHECKING:
     from tf_seg.errors import TfSegError as TfSegError
     from tf_seg.evaluation.protocol import evaluate as evaluate
     from tf_seg.inference.export import export as export
     from tf_seg.inference.segmenter import Segmenter as Segmenter
     from tf_seg.inference.segmenter import load as load
-    from tf_seg.inference.survey import predict_files as predict_files
+    from tf_seg.inference.survey.job import predict_files as predict_files
     from tf_seg.io import Cloud as Cloud
     from tf_seg.io import read_cloud as read_cloud
     from tf_seg.io import write_cloud as write_cloud
     from tf_seg.models import build_model as build_model
     from tf_seg.models.tf1_import import import_checkpoint as import_checkpoint
-    from tf_seg.training.hypermodel import HyperModel as HyperModel
     from tf_seg.training.job import train as train
-    from tf_seg.training.search import tune as tune
+    from tf_seg.tuning.hypermodel import HyperModel as HyperModel
+    from tf_seg.tuning.search import tune as tune
 
 _MODULES = {
     "Cloud": "io",
-    "HyperModel": "training.hypermodel",
+    "HyperModel": "tuning.hypermodel",
     "Segmenter": "inference.segmenter",
     "TfSegError": "errors",
     "build_model": "models",
@@ -33,10 +29,10 @@ _MODULES = {
     "export": "inference.export",
     "import_checkpoint": "models.tf1_import",
     "load": "inference.segmenter",
-    "predict_files": "inference.survey",
+    "predict_files": "inference.survey.job",
     "read_cloud": "io",
     "train": "training.job",
-    "tune": "training.search",
+    "tune": "tuning.search",
     "write_cloud": "io",
 }
 __all__ = list(_MODULES)

@@ -1,5 +1,6 @@
 """The console, and progress bars with speed and time left."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,8 @@ from rich.console import Console
 from rich.text import Text
 
 from tf_seg.errors import printable
+
+logger = logging.getLogger(__name__)
 
 
 class PlainConsole(Console):
@@ -31,7 +34,7 @@ class _Speed(progress.ProgressColumn):
 
 @contextmanager
 def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Callable[..., None]]:
-    """Yields `advance(amount=1, note="")`. The bar shows on a terminal only, and goes when it is done."""
+    """Yields `advance(amount=1, note="")`. The bar shows on a terminal only, where the log's level is INFO."""
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -42,7 +45,7 @@ def progress_bar(title: str, total: float | None, unit: str) -> Iterator[Callabl
         console=console,
         transient=True,
         refresh_per_second=2,
-        disable=not console.is_terminal,
+        disable=not (console.is_terminal and logger.isEnabledFor(logging.INFO)),
     )
     with bar:
         task = bar.add_task(printable(title), total=total, unit=unit, note="")

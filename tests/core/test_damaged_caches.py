@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from tf_seg import runtime
-from tf_seg.data import cache
 from tf_seg.data.files import file_sources
 from tf_seg.data.profile import profiles
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, ReadOptions, write_cloud
+from tf_seg.pipeline import cache
 from tf_seg.settings import Settings
 
 SETTINGS = Settings(classes={"low": [1], "high": [2]})

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from tf_seg.data.descriptors import describe
+from tf_seg.pipeline.descriptors import describe
 from tf_seg.settings import Settings
 
 seeded = settings(max_examples=10, deadline=None, derandomize=True)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import tf_seg
 from tf_seg.cli import main
-from tf_seg.data import cache
 from tf_seg.errors import TfSegError
+from tf_seg.pipeline import cache
 from tf_seg.settings import Run
 from tf_seg.settings.run import read_arrays, write_arrays
 from tf_seg.training import folds, job

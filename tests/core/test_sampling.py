@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from sklearn.neighbors import NearestNeighbors
 
 import tf_seg
-from tf_seg.data import Source, cache
-from tf_seg.data.pipeline import batches
-from tf_seg.data.samplers import SAMPLERS, Entry, RegularSampler
-from tf_seg.data.spool import Spool
-from tf_seg.data.voxels import leaf_boxes, voxelize
+from tf_seg.data import Source
+from tf_seg.data.tiling import TiledCloud
 from tf_seg.inference.regular import _Unlabelled
 from tf_seg.io import Cloud
+from tf_seg.pipeline import cache
+from tf_seg.pipeline.batches import batches
+from tf_seg.pipeline.samplers import SAMPLERS, Entry, RegularSampler
+from tf_seg.pipeline.voxels import leaf_boxes, voxelize
 from tf_seg.settings import Run, Settings
 from tf_seg_datasets.demo import generate_room
 
@@ -122,7 +123,7 @@ def test_tiles_own_each_point_once_and_borrow_all_that_is_near(seed, tile_points
     random = np.random.default_rng(seed)
     xyz = np.round(random.random((3000, 3)) ** 2 * [100, 40, 5], 1)
     cloud = Cloud(xyz)
-    with Spool("a", [cloud[:1700], cloud[1700:]], Settings(classes=CLASSES), tile_points) as spool:
+    with TiledCloud("a", [cloud[:1700], cloud[1700:]], Settings(classes=CLASSES), tile_points) as spool:
         tiles = list(spool.tiles(margin=0.5))
     assert sorted(np.concatenate([tile.points.rows[: tile.core] for tile in tiles])) == list(range(3000))
     for points, core, (low, high) in tiles:

@@ -7,7 +7,7 @@ import tensorflow as tf
 from scipy.special import softmax
 
 import tf_seg
-from tf_seg.data.spool import Spool
+from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.inference.cover import Plan
 from tf_seg.inference.graph import WHOLE, TileGraph
@@ -146,7 +146,7 @@ def test_a_cloud_in_other_units_is_warned_of(segmenter, room, caplog):
 def test_tiles_and_regular_voting_agree_with_the_cover(segmenter, room, result):
     for options, tile_points in (({}, 15_000), ({"voting": "regular"}, 10**6)):
         labels = np.full(len(room), -1)
-        with Spool("room", [room], segmenter.settings, tile_points) as spool:
+        with TiledCloud("room", [room], segmenter.settings, tile_points) as spool:
             for tile in segmenter.label(spool, **options):
                 labels[tile.points.rows] = tile.indices
         assert labels.min() >= 0

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from tf_seg.data.voxels import voxelize
+from tf_seg.pipeline.voxels import voxelize
 from tf_seg.settings import Settings
 
 CHOSEN = Settings(grid_size=0.3, relief=True, height=True)

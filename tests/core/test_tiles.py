@@ -7,12 +7,13 @@ import pytest
 import tensorflow as tf
 
 import tf_seg
-from tf_seg.data import Source, cache
-from tf_seg.data.spool import Spool
+from tf_seg.data import Source
+from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.inference.graph import TileGraph
 from tf_seg.inference.segmenter import Segmenter
 from tf_seg.io import Cloud
+from tf_seg.pipeline import cache
 from tf_seg.settings import Run, Settings
 
 MAP = np.array([651_000.0, 6_277_500.0, 80.0])
@@ -34,7 +35,7 @@ class Echo(Segmenter):
 
     def inputs(self, xyz, tile_points):
         found = np.zeros((len(xyz), len(self.columns)))
-        with Spool("ramp", [Cloud(xyz)], self.settings, tile_points) as spool:
+        with TiledCloud("ramp", [Cloud(xyz)], self.settings, tile_points) as spool:
             for tile in self.label(spool):
                 found[tile.points.rows] = tile.values[tile.nearest]
         return found

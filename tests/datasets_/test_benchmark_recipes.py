@@ -56,9 +56,7 @@ def test_the_papers_figures_need_the_whole_of_s3dis_and_its_own_classes(tmp_path
 
 
 def test_datasets_and_results_load_no_tensorflow():
-    modules = [f"tf_seg_datasets.{name}" for name in BENCHMARKS] + [
-        "tf_seg.evaluation.comparison, tf_seg.evaluation.view"
-    ]
+    modules = [f"tf_seg_datasets.{name}" for name in BENCHMARKS] + ["tf_seg.evaluation.comparison, tf_seg.report.view"]
     subprocess.run(
         [sys.executable, "-c", f"import sys, {', '.join(modules)}; assert 'tensorflow' not in sys.modules"], check=True
     )

@@ -4,7 +4,8 @@ from benchmark_files import write_semantic3d
 
 import tf_seg
 from tf_seg.evaluation.submission import submit
-from tf_seg.io import Cloud, table
+from tf_seg.io import Cloud
+from tf_seg.io.text import table
 from tf_seg_datasets.semantic3d import Semantic3D, read_scan
 
 SERVER_NAMES = {

@@ -6,8 +6,8 @@ import pytest
 
 import tf_seg
 from tf_seg.cli import main
-from tf_seg.data.cache import prepare
-from tf_seg.data.samplers import ScanSampler
+from tf_seg.pipeline.cache import prepare
+from tf_seg.pipeline.samplers import ScanSampler
 from tf_seg.training.configure import resolve
 from tf_seg_datasets.semantickitti import SemanticKITTI
 

@@ -10,12 +10,12 @@ import tf_seg
 from tf_seg.cli import main
 from tf_seg.data import Published
 from tf_seg.evaluation import protocol
-from tf_seg.evaluation.report import write_report
 from tf_seg.evaluation.results import pool
 from tf_seg.evaluation.sample import Sample
 from tf_seg.evaluation.scores import Scores
 from tf_seg.io import Cloud
 from tf_seg.models.saved import create_model
+from tf_seg.report.evaluation import write_report
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve
 from tf_seg_datasets.demo import generate_room

@@ -4,7 +4,7 @@ import laspy
 import numpy as np
 import pytest
 
-from tf_seg.data.columns import read_columns
+from tf_seg.data.feature_columns import read_columns
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, check_writable, open_cloud, read_cloud, write_cloud, write_labelled
 

@@ -17,10 +17,10 @@ from tf_seg.io import (
     open_cloud,
     read_cloud,
     summarize,
-    table,
     write_cloud,
     write_labelled,
 )
+from tf_seg.io.text import table
 
 WRITTEN = [".las", ".laz", ".ply", ".xyz", ".csv", ".pts", ".npy"]
 

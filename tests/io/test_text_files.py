@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, ReadOptions, open_cloud, read_cloud, read_table, table, write_cloud, write_labelled
+from tf_seg.io import Cloud, ReadOptions, open_cloud, read_cloud, read_table, write_cloud, write_labelled
+from tf_seg.io.text import table
 
 CLEAN = "x,y,z,intensity,class\n770500.12,6277500.01,20.5,10,2\n770501.25,6277501.02,-1.5,11,6\n7,8,9,12,65\n"
 XYZ = [[770500.12, 6277500.01, 20.5], [770501.25, 6277501.02, -1.5], [7, 8, 9]]

@@ -14,10 +14,10 @@ import tf_seg
 from tf_seg.cli import main
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
-from tf_seg.training import trials
 from tf_seg.training.configure import resolve
-from tf_seg.training.trial import train_trial
-from tf_seg.training.trials import Trials
+from tf_seg.tuning import trials
+from tf_seg.tuning.trials import Trials
+from tf_seg.tuning.worker import train_trial
 
 RATE = {"learning_rate": {"min": "1e-4", "max": 1, "log": True}}
 SMALL = {"dataset": "demo", "model": "randlanet", "rooms": 3, "grid_size": 0.12}
@@ -150,7 +150,7 @@ def test_a_bad_space_is_refused_before_anything_is_written(tmp_path, text, messa
 
 def test_a_trial_ends_when_its_search_does(tmp_path, tiny):
     settings = resolve(SMALL | tiny).model_dump_json()
-    command = [sys.executable, "-m", "tf_seg.training.trial", tmp_path, settings, "1"]
+    command = [sys.executable, "-m", "tf_seg.tuning.worker", tmp_path, settings, "1"]
     ended = subprocess.run(command, input=b"", capture_output=True, check=False)
     assert (ended.returncode, ended.stdout, ended.stderr, list(tmp_path.iterdir())) == (1, b"", b"", [])
 

@@ -9,7 +9,7 @@ from town import CLASSES, write_survey
 
 import tf_seg
 from tf_seg.cli import main
-from tf_seg.inference.options import Method
+from tf_seg.inference.survey.relabelling import Method
 
 
 class Outcome(NamedTuple):

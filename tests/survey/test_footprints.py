@@ -5,7 +5,7 @@ import numpy as np
 import pyproj
 import pytest
 
-from tf_seg.inference import borders
+from tf_seg.inference.survey import margins as borders
 from tf_seg.io import Cloud, ReadOptions, open_cloud, write_cloud
 
 LAMBERT = pyproj.CRS(2154).to_wkt("WKT1_GDAL")

@@ -10,7 +10,7 @@ from town import ORIGIN, SIDE, make_tile, write_las, write_survey
 from tf_seg.data import open_dataset
 from tf_seg.data.files import file_sources
 from tf_seg.errors import TfSegError
-from tf_seg.evaluation.inputs import given_sources
+from tf_seg.evaluation.sources import given_sources
 from tf_seg.io import Cloud, Reader, ReadOptions, write_cloud
 from tf_seg.settings import Run
 from tf_seg.settings.parsing import parse_assignments, read_config

@@ -8,8 +8,9 @@ import pytest
 from town import classes_of, make_tile, write_las
 
 import tf_seg
-from tf_seg.data.spool import Spool
-from tf_seg.inference import disk_column, labelling
+from tf_seg.data.tiling import TiledCloud
+from tf_seg.inference import disk_column
+from tf_seg.inference.survey import one_file as labelling
 from tf_seg.io import Cloud, Reader, find_clouds, read_cloud, write_cloud
 
 
@@ -130,7 +131,7 @@ def test_a_file_streamed_through_disk_comes_back_in_order(label, fresh, monkeypa
     chunks = Reader.chunks
     monkeypatch.setattr(Reader, "chunks", lambda reader: chunks(reader, 170))
     monkeypatch.setattr(disk_column, "WINDOW", 130)
-    monkeypatch.setattr(labelling, "Spool", partial(Spool, tile_points=500))
+    monkeypatch.setattr(labelling, "TiledCloud", partial(TiledCloud, tile_points=500))
     monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(dir=tmp_path))
     codes = np.resize([0, 0, 0, 9], 1600)
     labels = label(codes, "--probabilities")
@@ -206,9 +207,9 @@ def test_weights_are_chosen_and_must_not_change_under_a_running_job(cli, altered
 
     def read_while_training(*arguments):
         run.write_weights("best", [array + 1 for array in run.read_weights("best")])
-        return Spool(*arguments)
+        return TiledCloud(*arguments)
 
-    monkeypatch.setattr(labelling, "Spool", read_while_training)
+    monkeypatch.setattr(labelling, "TiledCloud", read_while_training)
     assert "have just changed" in cli("predict", run.path, source, "--out", tmp_path / "b.las").err
 
 

@@ -10,9 +10,9 @@ from town import contents, make_tile, names, write_las, write_survey
 
 import tf_seg
 from tf_seg.errors import TfSegError
-from tf_seg.inference import borders
-from tf_seg.inference.labelling import Labelling
-from tf_seg.inference.output_folder import exclusive
+from tf_seg.inference.survey import margins as borders
+from tf_seg.inference.survey.one_file import Labelling
+from tf_seg.inference.survey.output_folder import exclusive
 from tf_seg.io import Cloud, Reader, write_cloud
 
 
@@ -214,7 +214,7 @@ def test_dask_workers_write_the_same_bytes_also_when_one_is_killed(label, cluste
     loads.clear()
 
     def loaded():
-        return client.run(lambda: [*map(id, sys.modules["tf_seg.inference.dask_cluster"]._loaded.values())])
+        return client.run(lambda: [*map(id, sys.modules["tf_seg.inference.survey.dask_cluster"]._loaded.values())])
 
     label("tiles", "spread", scheduler=local.scheduler_address)
     assert contents(tmp_path / "spread") == contents(tmp_path / "here") and not loads

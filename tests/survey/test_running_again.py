@@ -15,8 +15,8 @@ from town import classes_of, contents, make_tile, names, write_las
 
 import tf_seg
 from tf_seg.errors import TfSegError
-from tf_seg.inference.labelling import Labelling
-from tf_seg.inference.snapshot import Snapshot
+from tf_seg.inference.survey.one_file import Labelling
+from tf_seg.inference.survey.snapshot import Snapshot
 from tf_seg.io import Cloud, write_cloud
 
 

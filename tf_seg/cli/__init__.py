@@ -4,7 +4,6 @@ import atexit
 import errno
 import gc
 import io
-import logging
 import os
 import signal
 import sys
@@ -19,6 +18,7 @@ from tf_seg.cli.evaluate import evaluate
 from tf_seg.cli.export import export
 from tf_seg.cli.import_checkpoint import import_checkpoint
 from tf_seg.cli.info import info
+from tf_seg.cli.messages import print_log, with_flags
 from tf_seg.cli.predict import predict
 from tf_seg.cli.train import train
 from tf_seg.cli.tune import tune
@@ -56,24 +56,17 @@ def _prepare_process(context: typer.Context) -> None:
         atexit.register(gc.freeze)  # Nor need they be searched for any on the way out.
 
 
-class _Warnings(logging.Handler):
-    """Prints to the standard error of the moment, which a progress bar redirects."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print(f"{record.levelname.lower()}: {printable(record.getMessage())}", file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A refusal is one line, with exit status 1."""
-    for package in ("tf_seg", "tf_seg_datasets", "tf_ops"):
-        logging.getLogger(package).handlers = [_Warnings(logging.WARNING)]
+    runtime.set_defaults()
+    print_log()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that partial files are removed
     try:
         app(_repeat_list_options(sys.argv[1:] if arguments is None else arguments), prog_name="tf-seg")
     except TfSegError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {with_flags(error)}")
     except Exception as error:
         message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
         if os.strerror(errno.ENOSPC) in message:  # TensorFlow tells of a full disk in exceptions of its own.

@@ -50,7 +50,7 @@ def evaluate(
     require_free(json_file, ".json", overwrite or _holds_scores(json_file))
     require_free(report, ".html", overwrite)
     from tf_seg.evaluation import protocol, results
-    from tf_seg.evaluation.report import write_report
+    from tf_seg.report.evaluation import write_report
     from tf_seg.settings import Run
 
     reading = read_options(columns, units, label_field)

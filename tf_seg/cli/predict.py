@@ -9,7 +9,7 @@ from tf_seg.cli import options
 from tf_seg.errors import TfSegError
 
 if TYPE_CHECKING:
-    from tf_seg.inference.labelling import Changes
+    from tf_seg.inference.survey.one_file import Changes
     from tf_seg.settings import Classes
 
 _MOST_ROWS = 40
@@ -39,7 +39,7 @@ def predict(
 ) -> None:
     """Label files with a run. A folder of tiles is one survey, and running again finishes what is missing."""
     from tf_seg.data.files import count_of
-    from tf_seg.inference.survey import predict_files
+    from tf_seg.inference.survey.job import predict_files
     from tf_seg.progress import console
     from tf_seg.settings import Run
 

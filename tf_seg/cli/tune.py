@@ -10,7 +10,7 @@ from tf_seg.cli import options
 from tf_seg.errors import TfSegError
 
 if TYPE_CHECKING:
-    from tf_seg.training.trials import Outcome
+    from tf_seg.tuning.trials import Outcome
 
 
 def tune(
@@ -35,7 +35,7 @@ def tune(
     if not {"dataset", "train"} & chosen.keys():
         raise TfSegError("Say what to search on: --dataset s3dis, --dataset demo, or --train FILES.")
     from tf_seg.settings.parsing import read_config
-    from tf_seg.training.search import BEST, run_search
+    from tf_seg.tuning.search import BEST, run_search
 
     out = out or Path("runs", f"{chosen.get('dataset', 'files')}-{chosen.get('model', 'ganet')}-search")
     if outcomes := run_search(out, chosen, method, read_config(space) if space else None, trials, resume):

@@ -24,7 +24,7 @@ def view(
     """Write a 3D view of a cloud, as one HTML file that opens offline."""
     out = out or Path(f"{file.stem}.html")
     require_free(out, ".html", overwrite)
-    from tf_seg.evaluation.view import write_view
+    from tf_seg.report.view import write_view
 
     write_view(file, out, run, read_options(columns, units, label_field), attention=not no_attention)
     print(f"Open {out.resolve().as_uri()}")

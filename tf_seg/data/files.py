@@ -15,12 +15,11 @@ from tf_seg.data import holdout
 from tf_seg.data.dataset import AbsolutePath, Dataset, Source, Splits
 from tf_seg.data.holdout import Corner
 from tf_seg.data.profile import Profile, profiles
-from tf_seg.data.spool import LAS_NOISE
+from tf_seg.data.tiling import LAS_NOISE
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, Reader, ReadOptions, asprs, describe_units, find_clouds, open_cloud
 from tf_seg.io.arrays import KittiReader
 from tf_seg.io.columns import split_names
-from tf_seg.progress import console
 from tf_seg.settings.schema import Listed, Settings
 
 logger = logging.getLogger(__name__)
@@ -138,9 +137,9 @@ class Files(Dataset):
             "val": self._describe_validation(),
         }
         found = f"{counts.total():,} points in {count_of(len(self._training), 'file')}"
-        console.print(f"Settings for {found}. Change any with --set KEY=VALUE.")
+        logger.info(f"Settings for {found}. Change any with --set KEY=VALUE.")
         for key, value in rows.items():
-            console.print(f"  {key:17}{value}")
+            logger.info(f"  {key:17}{value}")
 
 
 def file_sources(
@@ -163,7 +162,7 @@ def announce_units(readers: Sequence[Reader], trained: Settings) -> None:
         if reader.units_note:
             paths[reader.units_note].append(reader.path)
     for note, (first, *others) in paths.items():
-        console.print(f"{first}{f' and {len(others):,} more' if others else ''}: {note}.")
+        logger.info(f"{first}{f' and {len(others):,} more' if others else ''}: {note}.")
     units = trained.dataset_options.get("units")
     if units and not all(reader.options.units for reader in readers):
         logger.warning(f"The training files needed --units {units}. Give it here too if these are like them.")

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tf_seg.data import Dataset, Published, Source, open_dataset
-from tf_seg.data.spool import Spool
+from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
-from tf_seg.evaluation.inputs import Clouds, given_sources
 from tf_seg.evaluation.sample import Sample
 from tf_seg.evaluation.scores import Scores, confusion_matrix, shares
+from tf_seg.evaluation.sources import Clouds, given_sources
 from tf_seg.inference import Voting
 from tf_seg.io import ReadOptions
 from tf_seg.progress import progress_bar
@@ -95,7 +95,7 @@ def score(
     with progress_bar("Evaluating", len(sources), "clouds") as advance:
         for source in sources:
             confusion, sample = np.zeros((len(classes), len(classes)), np.int64), Sample(SAMPLE_POINTS)
-            with Spool(source.name, sample.watch(source.read()), segmenter.settings) as spool:
+            with TiledCloud(source.name, sample.watch(source.read()), segmenter.settings) as spool:
                 spool.report_labels()
                 for tile in segmenter.label(spool, votes=votes, voting=voting):
                     truth, predicted = classes.encode(tile.points.codes), tile.indices

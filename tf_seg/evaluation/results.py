@@ -11,8 +11,8 @@ import numpy as np
 from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.protocol import Evaluation, digest, weights_id
-from tf_seg.evaluation.report import write_report
 from tf_seg.evaluation.scores import Scores, shares
+from tf_seg.report.evaluation import write_report
 from tf_seg.settings import Run
 from tf_seg.settings.run import PRETRAINED
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tf_seg.atomic import replacing
 from tf_seg.data import open_dataset
-from tf_seg.data.spool import Spool
+from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.inference import Voting
 from tf_seg.inference.destinations import require_folder_name
@@ -39,7 +39,7 @@ def submit(
     with replacing(folder.resolve()) as partial, progress_bar("Labelling", len(sources), "clouds") as advance:
         partial.mkdir()
         for source in sources:
-            with Spool(source.name, source.read(), opened.settings) as spool, scratch_folder() as scratch:
+            with TiledCloud(source.name, source.read(), opened.settings) as spool, scratch_folder() as scratch:
                 labels = DiskColumn(scratch / "labels", np.int32)
                 # A server wants a class even for a point that the network cannot see.
                 for start in range(0, spool.count, WINDOW):

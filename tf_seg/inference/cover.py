@@ -5,8 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.data.crops import Ball, Block, crop_shape
-from tf_seg.data.voxels import leaf_rows
+from tf_seg.pipeline.crops import Ball, Block, crop_shape
+from tf_seg.pipeline.voxels import leaf_rows
 from tf_seg.settings import Settings
 
 _SAMPLE = 64

@@ -14,8 +14,8 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tf_ops
 from tf_seg.atomic import replacing
-from tf_seg.data.columns import read_columns
-from tf_seg.data.spool import FARTHEST, REACH
+from tf_seg.data.feature_columns import read_columns
+from tf_seg.data.tiling import FARTHEST, REACH
 from tf_seg.errors import TfSegError
 from tf_seg.inference.export_folder import CLASS_TABLE, LIBRARY, require_free
 from tf_seg.inference.graph import WHOLE, TileGraph

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.data.crops import crop_shape, draw
-from tf_seg.data.inputs import Geometry, encode, frame, network_inputs, pad_first
-from tf_seg.data.origin import localize, tile_origin
-from tf_seg.data.voxels import Voxels, leaf_boxes, spacing, voxelize
 from tf_seg.inference.cover import Plan, cover, find_members
+from tf_seg.pipeline.crops import crop_shape, draw
+from tf_seg.pipeline.inputs import Geometry, encode, frame, network_inputs, pad_first
+from tf_seg.pipeline.origin import localize, tile_origin
+from tf_seg.pipeline.voxels import Voxels, leaf_boxes, spacing, voxelize
 from tf_seg.settings import Run
 
 WHOLE = np.empty((0, 3))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_seg.data.samplers import RegularSampler
-from tf_seg.data.voxels import leaf_boxes
 from tf_seg.inference.cover import Plan
+from tf_seg.pipeline.samplers import RegularSampler
+from tf_seg.pipeline.voxels import leaf_boxes
 from tf_seg.settings import Settings
 
 

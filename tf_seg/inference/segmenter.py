@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_seg.data.origin import cloud_origin, shared_axes
-from tf_seg.data.spool import Points, Spool
-from tf_seg.data.voxels import spacing
+from tf_seg.data.tiling import Points, TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.inference import Voting
 from tf_seg.inference.graph import WHOLE, TileGraph, Votes
 from tf_seg.inference.regular import regular_plan
 from tf_seg.io import Cloud
 from tf_seg.models.saved import load_model
+from tf_seg.pipeline.origin import cloud_origin, shared_axes
+from tf_seg.pipeline.voxels import spacing
 from tf_seg.settings import Run
 from tf_seg.settings.features import column_names
 from tf_seg.settings.run import Weights
@@ -91,7 +91,7 @@ class Segmenter:
             raise TfSegError("A Cloud carries its own colours and fields. Pass them beside an array of points only.")
         labels = np.full(len(cloud), self.classes.unclassified) if cloud.labels is None else cloud.labels.copy()
         probabilities = np.zeros((len(cloud), len(self.classes)), np.float32)
-        with Spool("the cloud", [cloud], self.settings) as spool:
+        with TiledCloud("the cloud", [cloud], self.settings) as spool:
             for tile in self.label(spool, votes=votes, seed=seed):
                 labels[tile.points.rows] = self.classes.codes[tile.indices]
                 probabilities[tile.points.rows] = tile.values.take(tile.nearest, axis=0)
@@ -100,7 +100,7 @@ class Segmenter:
         return Prediction(labels, probabilities)
 
     def label(
-        self, spool: Spool, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
+        self, spool: TiledCloud, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
     ) -> Iterator[LabelledTile]:
         """Labels a spooled cloud tile by tile. `context` holds points of adjoining clouds within `margin` of it."""
         if votes < 1:
@@ -127,7 +127,7 @@ class Segmenter:
 
         label = self._trace(self._graph(maps, len(names), tf.identity, False))
         values = np.full((len(cloud), len(names)), np.nan)
-        with Spool("the cloud", [cloud], self.settings) as spool:
+        with TiledCloud("the cloud", [cloud], self.settings) as spool:
             for core, inputs in self._tiles(spool):
                 result = label(*inputs, 1, 0)
                 values[core.rows] = result.values.numpy()[result.nearest]
@@ -146,7 +146,7 @@ class Segmenter:
         specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype, name) for name, tensor in tensors.items()}
         return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
 
-    def _tiles(self, spool: Spool, context: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
+    def _tiles(self, spool: TiledCloud, context: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
         """Each tile's own points, and what the graph takes."""
         axes = shared_axes(self.settings)
         if axes.any() and spool.size:
@@ -186,7 +186,7 @@ class Segmenter:
         values = vote(voxels, room, plan, self.settings.vote_smoothing)
         return Votes(values, nearest, spacing(voxels.xyz, len(inputs[0])), len(plan.seeds))
 
-    def _refuse_other_units(self, spool: Spool, tile_spacing: float) -> None:
+    def _refuse_other_units(self, spool: TiledCloud, tile_spacing: float) -> None:
         """A tile may hold nothing but strays, so the whole cloud decides."""
         trained = self.run.spacing
         if trained and spool.size > 1000 and tile_spacing > _SPARSEST * trained and spool.spacing > _SPARSEST * trained:

@@ -5,7 +5,7 @@ from tf_seg.io.formats import find_clouds, open_cloud, read_cloud
 from tf_seg.io.reader import Reader, ReadOptions
 from tf_seg.io.spacing import point_spacing
 from tf_seg.io.summary import Summary, summarize
-from tf_seg.io.table import read_table
+from tf_seg.io.text.table import read_table
 from tf_seg.io.units import describe_units
 from tf_seg.io.writing import check_writable, default_suffix, write_cloud, write_labelled
 

@@ -13,7 +13,7 @@ from tf_seg.io.e57 import E57Reader
 from tf_seg.io.pcd import PcdReader
 from tf_seg.io.ply import PlyReader
 from tf_seg.io.reader import Reader, ReadOptions
-from tf_seg.io.text import TextReader, read_head
+from tf_seg.io.text.reader import TextReader, read_head
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc", ".xyzrgb", ".xy
 
 
 def _open_las(path: Path, options: ReadOptions) -> Reader:
-    from tf_seg.io.las import LasReader  # Only LAS should pay for importing laspy.
+    from tf_seg.io.las.reader import LasReader  # Only LAS should pay for importing laspy.
 
     return LasReader(path, options)
 

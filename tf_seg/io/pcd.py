@@ -9,7 +9,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.io.columns import COLORS
 from tf_seg.io.named import NamedReader, check_end
 from tf_seg.io.reader import check_room, damaged, missing_extra, read_records
-from tf_seg.io.table import Rows
+from tf_seg.io.text.table import Rows
 
 COMPRESSED_LIMIT = 50_000_000
 _HEADER_BYTES = 1 << 16

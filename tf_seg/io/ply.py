@@ -13,7 +13,7 @@ import numpy as np
 from tf_seg.errors import TfSegError
 from tf_seg.io.named import NamedReader, check_end
 from tf_seg.io.reader import check_room, damaged, integer_range, read_records
-from tf_seg.io.table import TEXT, Dialect, Rows
+from tf_seg.io.text.table import TEXT, Dialect, Rows
 
 TYPE_NAMES = {
     **{"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort"},

@@ -13,8 +13,8 @@ from tf_seg.io.columns import AXES, COLORS
 from tf_seg.io.output import Output, storable
 from tf_seg.io.ply import TYPE_NAMES, PlyReader
 from tf_seg.io.reader import CHUNK_SIZE, Table, copy_bytes
-from tf_seg.io.table import TEXT, Dialect, Rows, encoded, open_text, write_rows
-from tf_seg.io.text import TextReader
+from tf_seg.io.text.reader import TextReader
+from tf_seg.io.text.table import TEXT, Dialect, Rows, encoded, open_text, write_rows
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # How a cell begins that a spreadsheet would run as a formula.

@@ -152,9 +152,9 @@ def _table_writer(output: Output, suffix: str) -> Writer:
 
 def _las_writer(output: Output) -> Writer:
     # Only LAS should pay for importing laspy.
-    from tf_seg.io.las import LasReader
-    from tf_seg.io.las_copy import LasCopy
-    from tf_seg.io.las_new import NewLas
+    from tf_seg.io.las.copying import LasCopy
+    from tf_seg.io.las.new import NewLas
+    from tf_seg.io.las.reader import LasReader
 
     return LasCopy(output, output.reader) if isinstance(output.reader, LasReader) else NewLas(output)
 

@@ -1,5 +1,6 @@
 """Cross-validation: one run for each of a dataset's folds, scored from their pooled confusion matrix."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any
 from tf_seg.data import open_dataset
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.protocol import comparable, evaluate
-from tf_seg.evaluation.report import write_report
 from tf_seg.evaluation.results import Result, keep, kept_results, pool, write_json
 from tf_seg.inference import Voting
-from tf_seg.progress import console
+from tf_seg.report.evaluation import write_report
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_resumed
 from tf_seg.training.folder import busy, require_unused
 from tf_seg.training.job import run_training
+
+logger = logging.getLogger(__name__)
 
 
 def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting: Voting = "cover") -> Result:
@@ -40,7 +42,7 @@ def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting:
             raise busy(out)
         results = {}
         for number, (name, fold) in enumerate(folds.items(), 1):
-            console.print(f"Fold {number}/{len(folds)}: {name}")
+            logger.info(f"Fold {number}/{len(folds)}: {name}")
             run = _trained(out / name, settings.flat() | fold)
             results[name] = _scored(run, votes, voting)
         pooled = pool(results) | {

@@ -1,5 +1,6 @@
 """A training job from start to end: settings, run folder, data, trainer."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,13 @@ import numpy as np
 from tf_seg.data import open_dataset
 from tf_seg.data.dataset import Splits, run_splits
 from tf_seg.errors import TfSegError
-from tf_seg.progress import console
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.networks import network_schema
 from tf_seg.settings.run import best_epoch
 from tf_seg.training.configure import resolve, resolve_resumed
 from tf_seg.training.folder import busy, open_resumed, require_unused
+
+logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from tf_seg.training.trainer import Trainer
@@ -47,8 +49,8 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
     dataset = open_dataset(settings)
     splits = run_splits(settings, dataset)
 
+    from tf_seg.training.callbacks import EpochPrinter, TensorBoardLog
     from tf_seg.training.cluster import claimed, is_chief, reporting_lost_workers
-    from tf_seg.training.reporting import EpochPrinter, TensorBoardLog
 
     with claimed(out):
         if _previous(out, resume) != previous:
@@ -58,7 +60,7 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
             with reporting_lost_workers(trainer.strategy):
                 trainer.fit()
             return trainer.run
-        console.print(
+        logger.info(
             f"Training {settings.model} on {dataset.title} with the {settings.recipe} recipe:"
             f" {len(splits.train)} clouds, and {len(splits.validation)} for validation."
             + (f" Going on after epoch {len(trainer.history)}." if trainer.history else "")
@@ -79,8 +81,8 @@ def create_trainer(
     out: Path, settings: Settings, splits: Splits, previous: Run | None = None, source: Run | None = None
 ) -> Trainer:
     """Prepares the data and the run folder, and returns a trainer at `previous`'s checkpoint or `source`'s weights."""
-    from tf_seg.data.cache import feature_scaling, prepare
     from tf_seg.models.saved import with_every_option
+    from tf_seg.pipeline.cache import feature_scaling, prepare
     from tf_seg.training.cluster import find_strategy, is_chief, workers_agree
     from tf_seg.training.trainer import Trainer, initial_model
     from tf_seg.training.transfer import transfer_weights
@@ -128,15 +130,15 @@ def _inherited(source: Run | None) -> dict[str, Any]:
 def _print_outcome(run: Run, history: Sequence[dict[str, float]]) -> None:
     best, last = best_epoch(history), history[-1]
     if run.validation_is_test:
-        console.print(
+        logger.info(
             f"The validation set is the test set, so the last epoch is the one to report. The best, epoch"
             f" {best['epoch']}, is kept as {run.weights_file('best').name}."
         )
     elif run.preferred == "last" and best is not last:
-        console.print(
+        logger.info(
             f"The run uses its last epoch, with validation mIoU {last['val_miou']:.1f}. Epoch {best['epoch']} had"
             f" {best['val_miou']:.1f}, which is within the noise of the validation; --weights best takes it."
         )
     else:
-        console.print(f"The run uses its best epoch, {best['epoch']}, with validation mIoU {best['val_miou']:.1f}.")
-    console.print(f"Saved in {run.path}. Score it with: tf-seg evaluate {run.path}")
+        logger.info(f"The run uses its best epoch, {best['epoch']}, with validation mIoU {best['val_miou']:.1f}.")
+    logger.info(f"Saved in {run.path}. Score it with: tf-seg evaluate {run.path}")

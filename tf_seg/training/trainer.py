@@ -11,15 +11,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_seg.data.cache import PreparedCloud
-from tf_seg.data.pipeline import batches
-from tf_seg.data.samplers import SAMPLERS, Entry
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.scores import Scores
 from tf_seg.models import format1
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.names import named_state, named_weights
 from tf_seg.models.saved import create_model, load_state, reset_statistics, values
+from tf_seg.pipeline.batches import batches
+from tf_seg.pipeline.cache import PreparedCloud
+from tf_seg.pipeline.samplers import SAMPLERS, Entry
 from tf_seg.progress import progress_bar
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.run import Weights, best_epoch

@@ -1,5 +1,6 @@
 """Starting a model from another run's weights, also where the classes or features differ."""
 
+import logging
 import re
 
 import numpy as np
@@ -8,9 +9,10 @@ from tf_seg.errors import TfSegError
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.names import named_weights
 from tf_seg.models.saved import load_model, reset_statistics, values
-from tf_seg.progress import console
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.features import column_names
+
+logger = logging.getLogger(__name__)
 
 _STEM = re.compile(r"(trunk/stem|encoder_0/scale_\d+_unit_0)/kernel")
 """The matrices of the built-in models that take the inputs. A plug-in's is its first of that height."""
@@ -37,7 +39,7 @@ def transfer_weights(source: Run, model: SegmentationModel, settings: Settings) 
     if share < 0.5:
         raise TfSegError(f"Only {share:.0%} of this model fits the weights of {source.path}. Keep that run's widths.")
     reset_statistics(model)
-    console.print(f"Starting from {source.path.name}, which gives {share:.1%} of the weights.")
+    logger.info(f"Starting from {source.path.name}, which gives {share:.1%} of the weights.")
 
 
 def _input_names(settings: Settings) -> list[str]:

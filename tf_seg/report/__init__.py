@@ -1,0 +1,1 @@
+"""HTML pages that open offline: an evaluation's report, and the 3D view."""

@@ -1,0 +1,51 @@
+"""The report of an evaluation: one HTML file of under 20 MB, however large the data."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tf_seg.evaluation.sample import Sample
+from tf_seg.evaluation.scores import score_title
+from tf_seg.report.page import asset, write_page
+from tf_seg.report.palette import class_colors
+from tf_seg.report.scene import scene
+from tf_seg.settings import Run
+
+WORST_CLOUDS = 10
+_MOST_EPOCHS = 500
+
+
+def write_report(path: Path, result: Mapping[str, Any], run: Run, samples: Mapping[str, Sample]) -> None:
+    """`result` is an evaluation as JSON. Pooled folds have no samples, and `run` is then any one of them."""
+    from plotly.offline import get_plotlyjs
+
+    settings = run.settings
+    scored = [{"name": name, **cloud} for name, cloud in result["clouds"].items() if cloud["points"]]
+    title = f"{settings.model} on {result['data']}"
+    data = {
+        "title": title,
+        "result": {key: value for key, value in result.items() if key not in ("clouds", "iou", "folds")},
+        "titles": {key: score_title(key) for key in ("miou", "oa", "macc", *result["tallies"])},
+        "classes": [
+            {"name": name, "iou": iou, "color": color}
+            for (name, iou), color in zip(result["iou"].items(), class_colors(list(result["iou"])), strict=True)
+        ],
+        "cloudCount": len(scored),
+        "worst": sorted(scored, key=lambda cloud: cloud["miou"])[:WORST_CLOUDS],
+        "folds": [{"name": name, **fold} for name, fold in result.get("folds", {}).items()],
+        "history": {} if "folds" in result else _curves(run),
+        "settings": {key: str(value)[:300] for key, value in settings.flat().items()},
+        "scenes": [
+            scene(name, sample, settings.class_table) | {"note": f"mIoU {result['clouds'][name]['miou']:.1f}"}
+            for name, sample in samples.items()
+        ],
+    }
+    write_page(path, title, data, [*([get_plotlyjs()] if data["history"] else []), asset("report.js")])
+
+
+def _curves(run: Run) -> dict[str, list[float | None]]:
+    rows = run.read_history()
+    rows = rows[::-1][:: len(rows) // _MOST_EPOCHS + 1][::-1]
+    keys = rows[-1] if rows else ()
+    return {key: [round(row[key], 4) if math.isfinite(row[key]) else None for row in rows] for key in keys}
