@@ -74,8 +74,8 @@ def print_sizes(run: str, merged: Path, millions: Sequence[float]) -> None:
 def label_in_tiles(segmenter: tf_seg.Segmenter, cloud: tf_seg.Cloud, tile_points: int, seed: int) -> np.ndarray:
     assert cloud.labels is not None
     labels = cloud.labels.copy()
-    with TiledCloud("the merge", [cloud], segmenter.settings, tile_points) as spool:
-        for tile in segmenter.label(spool, seed=seed):
+    with TiledCloud("the merge", [cloud], segmenter.settings, tile_points) as tiled:
+        for tile in segmenter.label(tiled, seed=seed):
             labels[tile.points.rows] = segmenter.classes.codes[tile.indices]
     return labels
 

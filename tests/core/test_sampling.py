@@ -123,8 +123,8 @@ def test_tiles_own_each_point_once_and_borrow_all_that_is_near(seed, tile_points
     random = np.random.default_rng(seed)
     xyz = np.round(random.random((3000, 3)) ** 2 * [100, 40, 5], 1)
     cloud = Cloud(xyz)
-    with TiledCloud("a", [cloud[:1700], cloud[1700:]], Settings(classes=CLASSES), tile_points) as spool:
-        tiles = list(spool.tiles(margin=0.5))
+    with TiledCloud("a", [cloud[:1700], cloud[1700:]], Settings(classes=CLASSES), tile_points) as tiled:
+        tiles = list(tiled.tiles(margin=0.5))
     assert sorted(np.concatenate([tile.points.rows[: tile.core] for tile in tiles])) == list(range(3000))
     for points, core, (low, high) in tiles:
         assert set(np.flatnonzero(((low <= xyz) & (xyz < high)).all(axis=1))) == set(points.rows[:core])

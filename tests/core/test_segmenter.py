@@ -146,8 +146,8 @@ def test_a_cloud_in_other_units_is_warned_of(segmenter, room, caplog):
 def test_tiles_and_regular_voting_agree_with_the_cover(segmenter, room, result):
     for options, tile_points in (({}, 15_000), ({"voting": "regular"}, 10**6)):
         labels = np.full(len(room), -1)
-        with TiledCloud("room", [room], segmenter.settings, tile_points) as spool:
-            for tile in segmenter.label(spool, **options):
+        with TiledCloud("room", [room], segmenter.settings, tile_points) as tiled:
+            for tile in segmenter.label(tiled, **options):
                 labels[tile.points.rows] = tile.indices
         assert labels.min() >= 0
         assert np.mean(labels == room.labels) > np.mean(result.labels == room.labels) - 0.03

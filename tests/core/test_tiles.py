@@ -35,8 +35,8 @@ class Echo(Segmenter):
 
     def inputs(self, xyz, tile_points):
         found = np.zeros((len(xyz), len(self.columns)))
-        with TiledCloud("ramp", [Cloud(xyz)], self.settings, tile_points) as spool:
-            for tile in self.label(spool):
+        with TiledCloud("ramp", [Cloud(xyz)], self.settings, tile_points) as tiled:
+            for tile in self.label(tiled):
                 found[tile.points.rows] = tile.values[tile.nearest]
         return found
 

@@ -95,9 +95,9 @@ def score(
     with progress_bar("Evaluating", len(sources), "clouds") as advance:
         for source in sources:
             confusion, sample = np.zeros((len(classes), len(classes)), np.int64), Sample(SAMPLE_POINTS)
-            with TiledCloud(source.name, sample.watch(source.read()), segmenter.settings) as spool:
-                spool.report_labels()
-                for tile in segmenter.label(spool, votes=votes, voting=voting):
+            with TiledCloud(source.name, sample.watch(source.read()), segmenter.settings) as tiled:
+                tiled.report_labels()
+                for tile in segmenter.label(tiled, votes=votes, voting=voting):
                     truth, predicted = classes.encode(tile.points.codes), tile.indices
                     confusion += confusion_matrix(truth, predicted, len(classes))
                     sample.paint("prediction", tile.points.rows, predicted)

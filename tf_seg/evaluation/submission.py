@@ -39,12 +39,12 @@ def submit(
     with replacing(folder.resolve()) as partial, progress_bar("Labelling", len(sources), "clouds") as advance:
         partial.mkdir()
         for source in sources:
-            with TiledCloud(source.name, source.read(), opened.settings) as spool, scratch_folder() as scratch:
+            with TiledCloud(source.name, source.read(), opened.settings) as tiled, scratch_folder() as scratch:
                 labels = DiskColumn(scratch / "labels", np.int32)
                 # A server wants a class even for a point that the network cannot see.
-                for start in range(0, spool.count, WINDOW):
-                    labels.append(np.full(min(WINDOW, spool.count - start), codes[0]))
-                for tile in segmenter.label(spool, votes=votes, voting=voting):
+                for start in range(0, tiled.count, WINDOW):
+                    labels.append(np.full(min(WINDOW, tiled.count - start), codes[0]))
+                for tile in segmenter.label(tiled, votes=votes, voting=voting):
                     labels.put(tile.points.rows, codes[tile.indices])
                 dataset.write_submission(partial, source, labels.mapped())
             advance()

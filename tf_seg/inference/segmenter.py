@@ -91,28 +91,28 @@ class Segmenter:
             raise TfSegError("A Cloud carries its own colours and fields. Pass them beside an array of points only.")
         labels = np.full(len(cloud), self.classes.unclassified) if cloud.labels is None else cloud.labels.copy()
         probabilities = np.zeros((len(cloud), len(self.classes)), np.float32)
-        with TiledCloud("the cloud", [cloud], self.settings) as spool:
-            for tile in self.label(spool, votes=votes, seed=seed):
+        with TiledCloud("the cloud", [cloud], self.settings) as tiled:
+            for tile in self.label(tiled, votes=votes, seed=seed):
                 labels[tile.points.rows] = self.classes.codes[tile.indices]
                 probabilities[tile.points.rows] = tile.values.take(tile.nearest, axis=0)
-            if spool.invalid:
+            if tiled.invalid:
                 labels[~np.isfinite(cloud.xyz).all(axis=1)] = self.classes.unclassified
         return Prediction(labels, probabilities)
 
     def label(
-        self, spool: TiledCloud, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
+        self, tiled: TiledCloud, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
     ) -> Iterator[LabelledTile]:
-        """Labels a spooled cloud tile by tile. `context` holds points of adjoining clouds within `margin` of it."""
+        """Labels a cloud tile by tile. `context` holds points of adjoining clouds within `margin` of it."""
         if votes < 1:
             raise TfSegError(f"votes is {votes}. Every point needs at least 1.")
         if voting == "regular" and self.settings.crop != "ball":
             raise TfSegError("Regular voting is RandLA-Net's, and needs a run with crop=ball. Use the cover.")
         warned = False
-        for core, inputs in self._tiles(spool, context):
+        for core, inputs in self._tiles(tiled, context):
             result = self._cover(*inputs, votes, seed) if voting == "cover" else self._regular(inputs, votes, seed)
             self.crops_run += int(result.crops)
-            self._refuse_other_units(spool, float(result.spacing))
-            warned = warned or (len(core.rows) > 1000 and self._warn_of_spacing(spool.name, float(result.spacing)))
+            self._refuse_other_units(tiled, float(result.spacing))
+            warned = warned or (len(core.rows) > 1000 and self._warn_of_spacing(tiled.name, float(result.spacing)))
             yield LabelledTile(core, result.values.numpy(), result.nearest.numpy())
 
     def attention(self, cloud: Cloud) -> dict[str, np.ndarray]:
@@ -127,8 +127,8 @@ class Segmenter:
 
         label = self._trace(self._graph(maps, len(names), tf.identity, False))
         values = np.full((len(cloud), len(names)), np.nan)
-        with TiledCloud("the cloud", [cloud], self.settings) as spool:
-            for core, inputs in self._tiles(spool):
+        with TiledCloud("the cloud", [cloud], self.settings) as tiled:
+            for core, inputs in self._tiles(tiled):
                 result = label(*inputs, 1, 0)
                 values[core.rows] = result.values.numpy()[result.nearest]
         return dict(zip(names, values.T, strict=True))
@@ -146,14 +146,14 @@ class Segmenter:
         specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype, name) for name, tensor in tensors.items()}
         return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
 
-    def _tiles(self, spool: TiledCloud, context: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
+    def _tiles(self, tiled: TiledCloud, context: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
         """Each tile's own points, and what the graph takes."""
         axes = shared_axes(self.settings)
-        if axes.any() and spool.size:
-            cloud_origin(spool, axes)
-        for points, core, _ in spool.tiles(self.margin, context):
-            is_whole = core == len(points.rows) == spool.size and not spool.is_scattered
-            outline = spool.outline if (axes.any() or self.settings.room_position) and not is_whole else WHOLE
+        if axes.any() and tiled.size:
+            cloud_origin(tiled, axes)
+        for points, core, _ in tiled.tiles(self.margin, context):
+            is_whole = core == len(points.rows) == tiled.size and not tiled.is_scattered
+            outline = tiled.outline if (axes.any() or self.settings.room_position) and not is_whole else WHOLE
             yield points.take(slice(core)), (points.xyz, points.columns, outline, core)
 
     def _graph(self, network: Callable, width: int, activation: Callable, xla: bool) -> TileGraph:
@@ -186,12 +186,12 @@ class Segmenter:
         values = vote(voxels, room, plan, self.settings.vote_smoothing)
         return Votes(values, nearest, spacing(voxels.xyz, len(inputs[0])), len(plan.seeds))
 
-    def _refuse_other_units(self, spool: TiledCloud, tile_spacing: float) -> None:
+    def _refuse_other_units(self, tiled: TiledCloud, tile_spacing: float) -> None:
         """A tile may hold nothing but strays, so the whole cloud decides."""
         trained = self.run.spacing
-        if trained and spool.size > 1000 and tile_spacing > _SPARSEST * trained and spool.spacing > _SPARSEST * trained:
+        if trained and tiled.size > 1000 and tile_spacing > _SPARSEST * trained and tiled.spacing > _SPARSEST * trained:
             raise TfSegError(
-                f"{spool.name} has a point every {spool.spacing:.3g} m, but the model was trained at {trained:.2g} m."
+                f"{tiled.name} has a point every {tiled.spacing:.3g} m, but the model was trained at {trained:.2g} m."
                 " If its coordinates are not in metres, name their unit, as in --units mm; or train on similar data."
             )
 

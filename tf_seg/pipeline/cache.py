@@ -162,14 +162,14 @@ def _build(source: Source, folder: Path, settings: Settings, reduce: Callable) -
         if folder.exists():
             shutil.rmtree(folder)
             _mapped.cache_clear()  # Reading a map beyond the end of its file kills the process.
-        with replacing(folder) as partial, TiledCloud(source.name, source.read(), settings, _TILE_POINTS) as spool:
+        with replacing(folder) as partial, TiledCloud(source.name, source.read(), settings, _TILE_POINTS) as tiled:
             partial.mkdir()
-            summary = {"warnings": spool.check_labels()} | _write_voxels(spool, partial, reduce)
+            summary = {"warnings": tiled.check_labels()} | _write_voxels(tiled, partial, reduce)
             (partial / "cloud.json").write_text(json.dumps(summary))
 
 
-def _write_voxels(spool: TiledCloud, folder: Path, reduce: Callable) -> dict:
-    settings = spool.settings
+def _write_voxels(tiled: TiledCloud, folder: Path, reduce: Callable) -> dict:
+    settings = tiled.settings
     classes = settings.class_table
     pending = np.empty((0, 4 + settings.num_columns), np.float32)
     counts, moments, spacings = np.zeros(len(classes) + 1, np.int64), np.zeros((2, settings.num_columns)), []
@@ -184,8 +184,8 @@ def _write_voxels(spool: TiledCloud, folder: Path, reduce: Callable) -> dict:
             with (folder / name).open("ab") as file:
                 file.write(np.ascontiguousarray(array, np.float32).data)
 
-    origin = cloud_origin(spool) if spool.size else None
-    for (xyz, columns, codes, _), core, bounds in spool.tiles(context_needed(settings)):
+    origin = cloud_origin(tiled) if tiled.size else None
+    for (xyz, columns, codes, _), core, bounds in tiled.tiles(context_needed(settings)):
         rows, gap = reduce(xyz, columns, classes.encode(codes), origin, bounds)
         spacings.append((float(gap), core))
         pending = np.concatenate([pending, rows.numpy()])

@@ -47,14 +47,14 @@ def localize(xyz: tf.Tensor, origin: tf.Tensor, settings: Settings) -> tf.Tensor
     return tf.clip_by_value(tf.cast(offsets, tf.float32), -reach, reach)
 
 
-def cloud_origin(spool: TiledCloud, axes: np.ndarray | bool = True) -> tf.Tensor:
+def cloud_origin(tiled: TiledCloud, axes: np.ndarray | bool = True) -> tf.Tensor:
     """The origin of a whole cloud. It is refused if, on these `axes`, `localize` would pull in more than strays."""
-    settings = spool.settings
-    origin, reach = find_origin(tf.constant(spool.outline), settings), FARTHEST * settings.grid_size
-    distances = np.max(np.abs(spool.sample - origin.numpy()) * axes, axis=1)
+    settings = tiled.settings
+    origin, reach = find_origin(tf.constant(tiled.outline), settings), FARTHEST * settings.grid_size
+    distances = np.max(np.abs(tiled.sample - origin.numpy()) * axes, axis=1)
     if np.mean(distances > reach) <= MOST_BEYOND:
         return origin
-    found = f"{spool.name} reaches {distances.max():,.0f} m from"
+    found = f"{tiled.name} reaches {distances.max():,.0f} m from"
     limit = f"a grid of {settings.grid_size:g} m holds {reach:,.0f} m"
     if settings.origin == "absolute":
         raise TfSegError(

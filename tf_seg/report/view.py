@@ -53,12 +53,12 @@ def _paint(reader: Reader, sample: Sample, run: Run, attention: bool) -> None:
     from tf_seg.inference.segmenter import Segmenter
 
     segmenter = Segmenter(run)
-    with TiledCloud(str(reader.path), sample.watch(reader.chunks()), run.settings) as spool:
-        for tile in segmenter.label(spool):
+    with TiledCloud(str(reader.path), sample.watch(reader.chunks()), run.settings) as tiled:
+        for tile in segmenter.label(tiled):
             sample.paint("prediction", tile.points.rows, tile.indices)
             sample.paint("confidence", tile.points.rows, tile.values.max(axis=1)[tile.nearest])
     if attention and sample.count > ATTENTION_POINTS:
         logger.warning(f"{reader.path} has over {ATTENTION_POINTS:,} points, so its attention maps are left out.")
-    elif attention and spool.size:
+    elif attention and tiled.size:
         for name, values in segmenter.attention(Cloud.concatenate(reader.chunks())).items():
             sample.paint(name, np.arange(len(values)), values)

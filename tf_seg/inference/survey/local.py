@@ -31,7 +31,7 @@ def label_here(tasks: Sequence[Task], method: Method, finish: Finish, advance: C
             return error
 
     def predict(task: Task, file: Labelling) -> Labelling | TfSegError:
-        if file.spool.size:
+        if file.tiled.size:
             load()  # A model that cannot be loaded is no fault of this file, and ends the survey.
         try:
             file.predict(load, advance)

@@ -109,13 +109,13 @@ def _on_top(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 def lend(name: str, chunks: Iterable[Cloud], settings: Settings, boxes: Mapping[Path, np.ndarray]) -> None:
     """Reads a cloud once, and saves its points within each box under that box's path."""
     try:
-        spool = TiledCloud(name, (_rim(cloud, boxes.values(), settings) for cloud in chunks), settings)
+        tiled = TiledCloud(name, (_rim(cloud, boxes.values(), settings) for cloud in chunks), settings)
     except TfSegError:  # A broken file lends nothing, and is reported when its own turn comes.
-        spool = TiledCloud(name, [], settings)
-    with spool:
+        tiled = TiledCloud(name, [], settings)
+    with tiled:
         for path, box in boxes.items():
-            stride = sum(int(_within(part.xyz, box).sum()) for part in spool.parts()) // _MOST_LENT + 1
-            parts = [part.take(np.flatnonzero(_within(part.xyz, box))[::stride]) for part in spool.parts()]
+            stride = sum(int(_within(part.xyz, box).sum()) for part in tiled.parts()) // _MOST_LENT + 1
+            parts = [part.take(np.flatnonzero(_within(part.xyz, box))[::stride]) for part in tiled.parts()]
             write_arrays(path, Points.join([_no_points(settings), *parts])._asdict())
 
 

@@ -102,7 +102,7 @@ class Labelling:
             self._invalid = DiskColumn(self._folder / "invalid", bool)
             self._span = [int(self.classes.codes.min()), int(self.classes.codes.max()), self.classes.unclassified]
             chunks = map(self._remember, _chunks(self.reader, stop))
-            self.spool = stack.enter_context(TiledCloud(str(task.source), chunks, method.run.settings))
+            self.tiled = stack.enter_context(TiledCloud(str(task.source), chunks, method.run.settings))
             self._new = self._unchanged_codes()
             self._extra = {name: DiskColumn(self._folder / name, "f4", len(self._old)) for name in method.extra_names}
             self._resources = stack.pop_all()
@@ -115,13 +115,13 @@ class Labelling:
 
     def predict(self, load: Callable[[], Segmenter], advance: Callable[[int], None] = lambda points: None) -> None:
         """Runs the network, which `load` is asked for only if there is a point to label."""
-        advance(self.spool.count - self.spool.size)
-        if not self.spool.size:
+        advance(self.tiled.count - self.tiled.size)
+        if not self.tiled.size:
             return
         options = self.method.options
-        for tile in load().label(self.spool, borders.borrow(self.task.borrowed), options.votes, options.seed):
+        for tile in load().label(self.tiled, borders.borrow(self.task.borrowed), options.votes, options.seed):
             rows, codes = tile.points.rows, tile.points.codes
-            new = self.method.relabel(codes, tile.indices) if self.spool.labelled else self.classes.codes[tile.indices]
+            new = self.method.relabel(codes, tile.indices) if self.tiled.labelled else self.classes.codes[tile.indices]
             self._new.put(rows, new)
             for column, values in zip(self._extra.values(), self.method.extra_values(tile.values), strict=True):
                 column.put(rows, values[tile.nearest])
@@ -162,7 +162,7 @@ class Labelling:
     def _count_changes(self, old: np.ndarray, new: np.ndarray) -> Changes:
         before, after = np.unique(old), np.unique(new)
         pairs, counts = np.unique(before.searchsorted(old) * len(after) + after.searchsorted(new), return_counts=True)
-        olds = before[pairs // len(after)].tolist() if self.spool.labelled else [None] * len(pairs)
+        olds = before[pairs // len(after)].tolist() if self.tiled.labelled else [None] * len(pairs)
         news = after[pairs % len(after)].tolist()
         return Changes({(old, new): count for old, new, count in zip(olds, news, counts.tolist(), strict=True)})
 
