@@ -4,9 +4,6 @@ import pytest
 from hypothesis import settings
 
 import tf_seg
-from tf_seg import runtime
-
-runtime.set_defaults()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -20,14 +17,6 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the reference vectors and real data (../shared) are absent")
     return SHARED
-
-
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Prepared clouds stay out of the user's cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TF_SEG_DATA_CACHE", str(tmp_path_factory.mktemp("clouds")))
-        yield
 
 
 @pytest.fixture(scope="session")
