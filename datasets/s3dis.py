@@ -13,6 +13,7 @@ from tf_seg.data import Dataset, Published, Source, Splits
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, read_table
 from tf_seg.settings.recipes import uses_blocks
+from tf_seg.settings.schema import Mark
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +47,8 @@ class S3DIS(Dataset):
 
     title: ClassVar[str] = "S3DIS"
 
-    test_area: Area = 5
-    val_area: Area | None = None
+    test_area: Annotated[Area, Mark.SCORING] = 5
+    val_area: Annotated[Area | None, Mark.SCORING] = None
 
     @model_validator(mode="after")
     def _check_areas(self) -> Self:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -176,6 +177,11 @@ def test_codes_map_to_their_classes_whatever_the_gaps(declared, codes):
     expected = [0 if code in declared[:2] else 1 if code in declared else -1 for code in codes + declared]
     assert Classes(members).encode(np.array(codes + declared)).tolist() == expected
     assert Classes(members).codes.tolist() == [declared[0], declared[2]]
+
+
+def test_keys_keep_the_order_that_stored_digests_depend_on():
+    stored = json.loads((Path(__file__).parent / "stored/format-2/attan/run.json").read_text())["settings"]
+    assert [key for key in Settings().model_dump() if key in stored] == list(stored)
 
 
 def test_a_runs_settings_file_gives_the_same_settings_again(tmp_path):

@@ -19,7 +19,7 @@ from tf_seg.io.reader import CHUNK_SIZE
 from tf_seg.io.text.table import Dialect, write_rows
 from tf_seg.settings import Settings
 from tf_seg.settings.parsing import require_known, validate
-from tf_seg.settings.schema import Schema
+from tf_seg.settings.schema import Mark, Schema
 
 _URI = "file://"
 
@@ -89,7 +89,7 @@ class Dataset(Schema):
     title: ClassVar[str]
     default_recipe: ClassVar[str] = "paper"
 
-    data_root: AbsolutePath | None = None
+    data_root: Annotated[AbsolutePath | None, Mark.SCORING] = None
 
     @abstractmethod
     def defaults(self, chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud
-from tf_seg.settings import Settings
 from tf_seg.settings.features import GROUPS, column_names
+from tf_seg.settings.schema import ColumnSettings
 
 
-def require_features(name: str, settings: Settings, fields: Collection[str], has_colors: bool) -> None:
+def require_features(name: str, settings: ColumnSettings, fields: Collection[str], has_colors: bool) -> None:
     """Refuses a cloud that lacks a feature which the model needs."""
 
     def present(feature: str) -> bool:

@@ -20,7 +20,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, Reader, ReadOptions, asprs, describe_units, find_clouds, open_cloud
 from tf_seg.io.arrays import KittiReader
 from tf_seg.io.columns import split_names
-from tf_seg.settings.schema import Listed, Settings
+from tf_seg.settings.schema import Listed, Mark, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ class Files(Dataset):
     title: ClassVar[str] = "your files"
     default_recipe: ClassVar[str] = "modern"
 
-    train: Paths = ()
-    val: Paths = ()
-    label_field: str | None = None
+    train: Annotated[Paths, Mark.SCORING] = ()
+    val: Annotated[Paths, Mark.SCORING] = ()
+    label_field: Annotated[str | None, Mark.SCORING] = None
     units: str | None = None
     columns: ColumnNames = None
 

@@ -15,8 +15,8 @@ from tf_seg.data.partition import bounds, route, split
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, color_scale, point_spacing
 from tf_seg.scratch import scratch_folder
-from tf_seg.settings import Settings
 from tf_seg.settings.features import column_names, column_slices
+from tf_seg.settings.schema import VoxelSettings
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Tile(NamedTuple):
     bounds: np.ndarray
 
 
-def usable(cloud: Cloud, settings: Settings) -> np.ndarray:
+def usable(cloud: Cloud, settings: VoxelSettings) -> np.ndarray:
     """Which points the network sees: not those that are withheld, noise, dropped, or without finite coordinates."""
     keep = np.isfinite(cloud.xyz[:, 0] + cloud.xyz[:, 1] + cloud.xyz[:, 2])
     dropped = set(settings.drop)
@@ -72,7 +72,9 @@ class TiledCloud(AbstractContextManager):
     `sample` is a bounded random sample of the coordinates.
     """
 
-    def __init__(self, name: str, chunks: Iterable[Cloud], settings: Settings, tile_points: int = TILE_POINTS) -> None:
+    def __init__(
+        self, name: str, chunks: Iterable[Cloud], settings: VoxelSettings, tile_points: int = TILE_POINTS
+    ) -> None:
         self.name, self.settings, self.tile_points = name, settings, tile_points
         self.count = self.invalid = self.size = 0
         self.labelled = False

@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from tf_seg.settings import Settings
 from tf_seg.settings.features import column_slices
+from tf_seg.settings.schema import AugmentationSettings
 
 
 def uniform(seed: tf.Tensor, stream: int, shape: tuple[int, ...] = ()) -> tf.Tensor:
@@ -13,12 +13,12 @@ def uniform(seed: tf.Tensor, stream: int, shape: tuple[int, ...] = ()) -> tf.Ten
     return tf.random.stateless_uniform(shape, tf.stack([seed, stream]))
 
 
-def kept_share(seed: tf.Tensor, settings: Settings) -> tf.Tensor:
+def kept_share(seed: tf.Tensor, settings: AugmentationSettings) -> tf.Tensor:
     """The share of the voxels that thinning leaves."""
     return 1 - settings.thinning * uniform(seed, 1)
 
 
-def move(xyz: tf.Tensor, seed: tf.Tensor, settings: Settings) -> tf.Tensor:
+def move(xyz: tf.Tensor, seed: tf.Tensor, settings: AugmentationSettings) -> tf.Tensor:
     """Rotates about the vertical, scales each axis, mirrors x and adds noise, in that order."""
     if settings.rotate:
         angle = 2 * math.pi * uniform(seed, 2)
@@ -33,7 +33,7 @@ def move(xyz: tf.Tensor, seed: tf.Tensor, settings: Settings) -> tf.Tensor:
     return xyz
 
 
-def disturb(columns: tf.Tensor, seed: tf.Tensor, settings: Settings) -> tf.Tensor:
+def disturb(columns: tf.Tensor, seed: tf.Tensor, settings: AugmentationSettings) -> tf.Tensor:
     """Stretches the colours towards full contrast, and blanks whole features as if the file lacked them."""
     parts, end = [], 0
     for index, (feature, where) in enumerate(column_slices(settings.features).items()):

@@ -23,24 +23,12 @@ from tf_seg.pipeline.descriptors import context_needed
 from tf_seg.pipeline.origin import cloud_origin, localize
 from tf_seg.pipeline.voxels import LEAF, leaf_boxes, spacing, voxelize
 from tf_seg.progress import progress_bar
-from tf_seg.settings import Settings
 from tf_seg.settings.features import column_names
+from tf_seg.settings.schema import ColumnSettings, VoxelSettings
 
 logger = logging.getLogger(__name__)
 
 LAYOUT = 3
-_KEYS = {
-    "grid_size",
-    "features",
-    "optional_features",
-    "height",
-    "relief",
-    "shape",
-    "origin",
-    "classes",
-    "ignore",
-    "drop",
-}
 _TILE_POINTS = 4_000_000
 _MOST_THREADS = 8
 
@@ -79,12 +67,12 @@ def _mapped(path: Path) -> np.ndarray:
     return np.asarray(np.memmap(path, np.float32, "r"))
 
 
-def prepare(sources: Sequence[Source], settings: Settings) -> list[PreparedCloud]:
+def prepare(sources: Sequence[Source], settings: VoxelSettings) -> list[PreparedCloud]:
     """Opens each source's voxels, first preparing in parallel those that are missing, damaged or out of date.
 
     Empty clouds are left out.
     """
-    shared = json.dumps([LAYOUT, settings.model_dump(mode="json", include=_KEYS)])
+    shared = json.dumps([LAYOUT, settings.model_dump(mode="json", include=set(VoxelSettings.model_fields))])
     root = cache_root()
     folders = [root / fingerprint(source, shared) for source in sources]
     if missing := [pair for pair in zip(sources, folders, strict=True) if not _is_whole(pair[1])]:
@@ -109,7 +97,7 @@ def prepare(sources: Sequence[Source], settings: Settings) -> list[PreparedCloud
     return [cloud for cloud in clouds if cloud.size]
 
 
-def feature_scaling(clouds: Sequence[PreparedCloud], settings: Settings) -> dict[str, tuple[float, float]]:
+def feature_scaling(clouds: Sequence[PreparedCloud], settings: ColumnSettings) -> dict[str, tuple[float, float]]:
     """The mean and deviation, over all voxels, of each feature that is a plain field."""
     mean, square = np.sum([cloud.moments for cloud in clouds], axis=0) / sum(cloud.size for cloud in clouds)
     deviation = np.sqrt(np.maximum(square - mean**2, 0))
@@ -120,7 +108,7 @@ def feature_scaling(clouds: Sequence[PreparedCloud], settings: Settings) -> dict
     }
 
 
-def _reducer(settings: Settings) -> Callable:
+def _reducer(settings: VoxelSettings) -> Callable:
     """One traced graph that turns a tile into the rows of the voxels that lie within its bounds."""
     width = len(column_names(settings.features))
 
@@ -154,7 +142,7 @@ def _is_whole(folder: Path) -> bool:
         return False
 
 
-def _build(source: Source, folder: Path, settings: Settings, reduce: Callable) -> None:
+def _build(source: Source, folder: Path, settings: VoxelSettings, reduce: Callable) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if _is_whole(folder):  # Another run has prepared it meanwhile.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tf_seg.pipeline.voxels import LEAF
-from tf_seg.settings import Settings
+from tf_seg.settings.schema import CropSettings
 
 
 def squared_norm(offsets: tf.Tensor) -> tf.Tensor:
@@ -83,7 +83,7 @@ def _plan_distance(offsets: tf.Tensor) -> tf.Tensor:
     return tf.maximum(tf.abs(offsets[:, 0]), tf.abs(offsets[:, 1]))
 
 
-def crop_shape(settings: Settings) -> Ball | Block:
+def crop_shape(settings: CropSettings) -> Ball | Block:
     if settings.crop == "ball":
         return Ball()
     return Block(settings.block_size * settings.unit, settings.block_margin * settings.unit)

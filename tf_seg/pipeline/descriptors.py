@@ -7,13 +7,13 @@ import tensorflow as tf
 import tf_ops
 from tf_seg.pipeline.squares import Squares
 from tf_seg.pipeline.strays import depth_under_floor
-from tf_seg.settings import Settings
 from tf_seg.settings.features import HEIGHT_CELLS, RELIEF_REACHES
+from tf_seg.settings.schema import ColumnSettings
 
 _SHAPE_NEIGHBORS = 16
 
 
-def describe(xyz: tf.Tensor, settings: Settings) -> tuple[tf.Tensor, list[tf.Tensor]]:
+def describe(xyz: tf.Tensor, settings: ColumnSettings) -> tuple[tf.Tensor, list[tf.Tensor]]:
     """The voxels as the network sees them, and one `[voxels]` column for each of `settings.descriptors`.
 
     Where descriptors count from the ground, a stray under it is mirrored in the floor. Up there it lowers no ground,
@@ -32,7 +32,7 @@ def describe(xyz: tf.Tensor, settings: Settings) -> tuple[tf.Tensor, list[tf.Ten
     return xyz, columns
 
 
-def context_needed(settings: Settings) -> float:
+def context_needed(settings: ColumnSettings) -> float:
     """The metres around a voxel of a dense cloud that it and its descriptors depend on."""
     in_cells = (8, 2 * HEIGHT_CELLS[-1] * settings.height, 4 * RELIEF_REACHES[-1] * settings.relief)
     return max(in_cells) * settings.grid_size

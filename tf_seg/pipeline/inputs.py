@@ -5,13 +5,14 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_seg.models.base import cycle
-from tf_seg.settings import Run, Settings
+from tf_seg.settings import Run
 from tf_seg.settings.features import SHAPES, column_names, column_slices
+from tf_seg.settings.schema import CropSettings, InputSettings
 
 Geometry = Callable[[tf.Tensor, int], dict[str, tf.Tensor]]
 
 
-def frame(xyz: tf.Tensor, center: tf.Tensor, settings: Settings) -> tf.Tensor:
+def frame(xyz: tf.Tensor, center: tf.Tensor, settings: InputSettings) -> tf.Tensor:
     """A crop's coordinates as the network takes them."""
     axes = {"xyz": [1.0, 1.0, 1.0], "xy": [1.0, 1.0, 0.0], "none": [0.0, 0.0, 0.0]}[settings.centering]
     return (xyz - center * axes) / settings.unit
@@ -43,6 +44,6 @@ def network_inputs(geometry: Geometry, xyz: tf.Tensor, features: tf.Tensor, size
     return {"features": cycle(features[None], size), **geometry(xyz[None], size)}
 
 
-def pad_first(rows: tf.Tensor, settings: Settings) -> tf.Tensor:
+def pad_first(rows: tf.Tensor, settings: CropSettings) -> tf.Tensor:
     """With `pad_first`, fills a small crop with repeats before any neighbour is looked for, as the original does."""
     return cycle(rows[None], settings.num_points)[0] if settings.pad_first else rows

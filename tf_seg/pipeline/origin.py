@@ -5,13 +5,13 @@ import tensorflow as tf
 
 from tf_seg.data.tiling import FARTHEST, TiledCloud
 from tf_seg.errors import TfSegError
-from tf_seg.settings import Settings
+from tf_seg.settings.schema import InputSettings, VoxelSettings
 
 MOST_BEYOND = 0.05
 """The share of a cloud that may lie too far from the origin, and be taken for strays."""
 
 
-def find_origin(xyz: tf.Tensor, settings: Settings) -> tf.Tensor:
+def find_origin(xyz: tf.Tensor, settings: VoxelSettings) -> tf.Tensor:
     """The float64 point that becomes (0, 0, 0). The median, unlike the corner, is not moved by a stray point."""
     if settings.origin == "absolute":
         return tf.zeros(3, tf.float64)
@@ -22,12 +22,12 @@ def find_origin(xyz: tf.Tensor, settings: Settings) -> tf.Tensor:
     return tf.raw_ops.NthElement(input=sample, n=tf.shape(sample)[1] // 2) - settings.grid_size / 2
 
 
-def shared_axes(settings: Settings) -> np.ndarray:
+def shared_axes(settings: InputSettings) -> np.ndarray:
     """The axes on which all tiles need the cloud's own origin. On the others, any origin near the tile will do."""
     return np.array([settings.origin != "median" or axis not in settings.centering for axis in "xyz"])
 
 
-def tile_origin(xyz: tf.Tensor, outline: tf.Tensor, settings: Settings) -> tf.Tensor:
+def tile_origin(xyz: tf.Tensor, outline: tf.Tensor, settings: InputSettings) -> tf.Tensor:
     """The origin of a tile of the cloud with this `outline`, which is empty if the tile is the whole cloud."""
     own = find_origin(xyz, settings)
     if not (shared := shared_axes(settings)).any():
@@ -36,7 +36,7 @@ def tile_origin(xyz: tf.Tensor, outline: tf.Tensor, settings: Settings) -> tf.Te
     return tf.where(shared, find_origin(whole, settings), own)
 
 
-def localize(xyz: tf.Tensor, origin: tf.Tensor, settings: Settings) -> tf.Tensor:
+def localize(xyz: tf.Tensor, origin: tf.Tensor, settings: VoxelSettings) -> tf.Tensor:
     """Float64 coordinates as float32 offsets from `origin`. Strays are pulled in to where the grid still works."""
     offsets = xyz - origin
     if settings.origin == "median":

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_seg.pipeline.crops import Ball, Block, crop_shape
 from tf_seg.pipeline.voxels import LEAF
-from tf_seg.settings import Settings
+from tf_seg.settings.schema import SamplerSettings
 
 
 class VoxelCloud(Protocol):
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 class Sampler(ABC):
     """The same seed and state give the same plan on every worker."""
 
-    def __init__(self, clouds: Sequence[VoxelCloud], settings: Settings) -> None:
+    def __init__(self, clouds: Sequence[VoxelCloud], settings: SamplerSettings) -> None:
         self.clouds, self.settings = clouds, settings
         self.counts = np.array([cloud.class_counts for cloud in clouds], np.float64)
 
@@ -85,7 +85,7 @@ def _finders(shape: Ball | Block, count: int) -> tuple[Callable, Callable]:
 class RegularSampler(Sampler):
     """RandLA-Net's spatially regular sampler: each crop is centred near the voxel that has been seen least."""
 
-    def __init__(self, clouds: Sequence[VoxelCloud], settings: Settings) -> None:
+    def __init__(self, clouds: Sequence[VoxelCloud], settings: SamplerSettings) -> None:
         super().__init__(clouds, settings)
         random = np.random.default_rng(settings.seed)
         self.scores = [np.full((-(-cloud.size // LEAF), LEAF), np.inf) for cloud in clouds]
@@ -156,7 +156,7 @@ class LatticeSampler(Sampler):
     FEWEST = 100
     """A block with fewer voxels is passed over, unless a hundred in a row are."""
 
-    def __init__(self, clouds: Sequence[VoxelCloud], settings: Settings) -> None:
+    def __init__(self, clouds: Sequence[VoxelCloud], settings: SamplerSettings) -> None:
         super().__init__(clouds, settings)
         self.stride = settings.block_size * settings.unit / 2
         self.corners = np.array([cloud.boxes[:, 0].min(axis=0) for cloud in clouds])

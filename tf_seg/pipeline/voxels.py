@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_ops
 from tf_seg.pipeline.descriptors import describe
 from tf_seg.pipeline.squares import cells
-from tf_seg.settings import Settings
+from tf_seg.settings.schema import ColumnSettings
 
 LEAF = 512
 """Consecutive voxels that share one bounding box."""
@@ -26,7 +26,7 @@ class Voxels(NamedTuple):
     measured: tf.Tensor
 
 
-def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, settings: Settings) -> Voxels:
+def voxelize(xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor | None, settings: ColumnSettings) -> Voxels:
     """Averages localized points over the grid and sorts the voxels along a Z-order curve."""
     grid = tf_ops.grid_subsample(xyz, settings.grid_size, columns, labels)
     order = _z_order(grid.points, 4 * settings.grid_size)

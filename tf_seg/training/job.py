@@ -13,6 +13,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.networks import network_schema
 from tf_seg.settings.run import best_epoch
+from tf_seg.settings.schema import Mark
 from tf_seg.training.configure import resolve, resolve_resumed
 from tf_seg.training.folder import busy, open_resumed, require_unused
 
@@ -20,12 +21,6 @@ logger = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     from tf_seg.training.trainer import Trainer
-
-# The weights that a run starts from mean something only with these settings, so they are its defaults.
-_INHERITED = (
-    *("model", "height", "relief", "shape", "room_position"),
-    *("origin", "centering", "rescale", "crop", "block_size"),
-)
 
 
 def train(out: str | Path, resume: bool = False, init_from: str | Path | None = None, **chosen: Any) -> Run:
@@ -124,7 +119,9 @@ def _inherited(source: Run | None) -> dict[str, Any]:
         return {}
     flat = source.settings.flat()
     # An option that the source does not name had the model's default, which None gives in place of the recipe's.
-    return {key: flat.get(key) for key in (*_INHERITED, *network_schema(flat["model"]).model_fields)}
+    return {
+        key: flat.get(key) for key in (*Settings.marked(Mark.INHERITED), *network_schema(flat["model"]).model_fields)
+    }
 
 
 def _print_outcome(run: Run, history: Sequence[dict[str, float]]) -> None:

@@ -17,6 +17,7 @@ from tf_seg.data import open_dataset
 from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
+from tf_seg.settings.schema import Mark
 from tf_seg.training.configure import assemble, resolve
 from tf_seg.training.folder import LOCK
 from tf_seg.tuning.space import default_space, extremes, parse_space
@@ -25,8 +26,6 @@ HELD_OUT = 0.2
 """The share of the training clouds that validates, where the dataset would validate on its test split."""
 DIVERGED = 3
 """The exit status of a trial whose loss is not finite."""
-_SCORING = {"dataset", "data_root", "train", "val", "test_area", "val_area", "validation_share"}
-_SCORING |= {"classes", "ignore", "drop", "label_field"}
 _FAILURE = "failure.txt"
 
 
@@ -56,14 +55,15 @@ class Trials:
         self._resolved: dict[str, Settings] = {}
         self._held_out: dict[str, float] = {}
         base = self.settings({})
-        if run_splits(base, open_dataset(base)).validation_is_test:
+        dataset = open_dataset(base)
+        if run_splits(base, dataset).validation_is_test:
             self._held_out = {"validation_share": HELD_OUT}
         unset = {key: dimension for key, dimension in default_space(base).items() if key not in chosen}
         self.space = unset if space is None else parse_space(space)
         if not self.space:
             raise TfSegError("There is no setting left to search. Name some in a --space file.")
         for key, dimension in self.space.items():
-            if key in _SCORING:
+            if key in base.marked(Mark.SCORING) + dataset.marked(Mark.SCORING):
                 raise TfSegError(f"{key} changes what is scored, so trials could not be compared. Give it with --set.")
             for value in extremes(dimension):
                 self.settings({key: value})
