@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_seg.data import open_dataset
-from tf_seg.io.text.table import Dialect, write_rows
+from tf_seg.io.formats.text.rows import Dialect, write_rows
 from tf_seg.settings import Settings
 from tf_seg.training.configure import resolve
 from tf_seg_datasets.demo import generate_room

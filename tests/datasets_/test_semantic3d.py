@@ -5,7 +5,7 @@ from benchmark_files import write_semantic3d
 import tf_seg
 from tf_seg.evaluation.submission import submit
 from tf_seg.io import Cloud
-from tf_seg.io.text import table
+from tf_seg.io.formats.text import rows as text_rows
 from tf_seg_datasets.semantic3d import Semantic3D, read_scan
 
 SERVER_NAMES = {
@@ -48,7 +48,7 @@ def test_a_training_scan_without_labels_is_not_taken_for_a_test_scan(root):
 
 
 def test_points_keep_their_millimetres_and_their_labels_across_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(text_rows, "BLOCK_BYTES", 700)
     xyz, colors, codes = write_semantic3d(tmp_path / "scan.txt", 1000)
     cloud = Cloud.concatenate(read_scan(tmp_path / "scan.txt", tmp_path / "scan.labels"))
     np.testing.assert_allclose(cloud.xyz, xyz, rtol=0, atol=1e-9)

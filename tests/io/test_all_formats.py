@@ -20,7 +20,7 @@ from tf_seg.io import (
     write_cloud,
     write_labelled,
 )
-from tf_seg.io.text import table
+from tf_seg.io.formats.text import rows as text_rows
 
 WRITTEN = [".las", ".laz", ".ply", ".xyz", ".csv", ".pts", ".npy"]
 
@@ -167,7 +167,7 @@ def test_labels_of_the_wrong_length_are_refused_and_the_old_result_stays(tmp_pat
 
 @pytest.mark.parametrize("suffix", [".laz", ".ply", ".xyz", ".npy"])
 def test_reading_in_chunks_holds_a_small_part_of_the_file(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(table, "BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr(text_rows, "BLOCK_BYTES", 1 << 16)
     cloud = sample(200_000)
     write_cloud(cloud, tmp_path / f"a{suffix}")
     reader = open_cloud(tmp_path / f"a{suffix}")

@@ -7,7 +7,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, default_suffix, open_cloud, ply, read_cloud, write_labelled
+from tf_seg.io import Cloud, default_suffix, open_cloud, read_cloud, write_labelled
+from tf_seg.io.formats import ply
 
 XYZ = [[0.5, 1, 2], [3, 4, 5], [6, 7, 8.25], [9, 10, 11]]
 FACES = [[0, 1, 2], [0, 1, 3], [0, 1, 2, 3], [1, 2, 3]]

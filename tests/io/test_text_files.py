@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, ReadOptions, open_cloud, read_cloud, read_table, write_cloud, write_labelled
-from tf_seg.io.text import table
+from tf_seg.io.formats.text import rows as text_rows
 
 CLEAN = "x,y,z,intensity,class\n770500.12,6277500.01,20.5,10,2\n770501.25,6277501.02,-1.5,11,6\n7,8,9,12,65\n"
 XYZ = [[770500.12, 6277500.01, 20.5], [770501.25, 6277501.02, -1.5], [7, 8, 9]]
@@ -317,7 +317,7 @@ def test_s3dis_objects_read_as_numpy_reads_them(shared, name):
 )
 @pytest.mark.parametrize("number", [1, 77])
 def test_stray_control_bytes_are_mended_with_a_warning(tmp_path, caplog, monkeypatch, line, number):
-    monkeypatch.setattr(table, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(text_rows, "BLOCK_BYTES", 200)
     lines = ["1.5 2 103 185 187 9"] * 100
     lines[number - 1] = line
     path = save(tmp_path, "\n".join(lines) + "\n\n", "ceiling_1.txt")

@@ -20,7 +20,7 @@ from tf_seg.cli.predict import print_changes
 from tf_seg.inference.disk_column import DiskColumn
 from tf_seg.inference.survey.one_file import Changes
 from tf_seg.io import find_clouds
-from tf_seg.io.las.copying import LasCopy
+from tf_seg.io.formats.las.las_copy import LasCopy
 from tf_seg.scratch import scratch_folder
 
 ODD, SHOWN = os.fsdecode(b"Li\xe8ge\n\x1b[2J"), r"Li\xe8ge\n\x1b[2J"

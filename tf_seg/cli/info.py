@@ -24,7 +24,7 @@ def info(
 ) -> None:
     """Show the points, extent, spacing, fields, CRS and classes of files."""
     from tf_seg.io import ReadOptions, find_clouds, open_cloud, summarize
-    from tf_seg.io.columns import split_names
+    from tf_seg.io.fields import split_names
 
     reading = ReadOptions(split_names(columns), units, label_field)
     failed = False

@@ -15,8 +15,8 @@ from pydantic import PlainSerializer, PlainValidator
 
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud
+from tf_seg.io.formats.text.rows import Dialect, write_rows
 from tf_seg.io.reader import CHUNK_SIZE
-from tf_seg.io.text.table import Dialect, write_rows
 from tf_seg.settings import Settings
 from tf_seg.settings.parsing import require_known, validate
 from tf_seg.settings.schema import Mark, Schema

@@ -18,9 +18,8 @@ from tf_seg.data.profile import Profile, profiles
 from tf_seg.data.tiling import LAS_NOISE
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, Reader, ReadOptions, asprs, describe_units, find_clouds, open_cloud
-from tf_seg.io.arrays import KittiReader
-from tf_seg.io.columns import split_names
 from tf_seg.settings.schema import Listed, Mark, Settings
+from tf_seg.io.fields import split_names
 
 logger = logging.getLogger(__name__)
 
@@ -184,8 +183,7 @@ def _labelled_readers(paths: str | Path | Iterable[str | Path], options: ReadOpt
 
 
 def _source(reader: Reader) -> Source:
-    beside = [reader.label_path] if isinstance(reader, KittiReader) and reader.label_path else []
-    return Source(str(reader.path), [reader.path, *beside], reader.chunks, repr(reader.options))
+    return Source(str(reader.path), reader.files, reader.chunks, repr(reader.options))
 
 
 def _profiles(readers: Sequence[Reader]) -> list[Profile]:

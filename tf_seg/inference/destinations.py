@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.writing import WRITABLE_SUFFIXES
+from tf_seg.io.formats import WRITABLE_SUFFIXES
 from tf_seg.settings import Run
 
 # `dtm.tif` and `roofs.3dm` look like files. `classified.v2`, `survey.2024` and `grid_0.5m` do not.

@@ -1,13 +1,13 @@
 """Point cloud files. Nothing here imports TensorFlow, and a format's library loads only when a file needs it."""
 
 from tf_seg.io.cloud import COLOR_SCALES, Cloud, color_peak, color_scale
-from tf_seg.io.formats import find_clouds, open_cloud, read_cloud
+from tf_seg.io.cloud_files import check_writable, default_suffix, open_cloud, read_cloud, write_cloud, write_labelled
+from tf_seg.io.discovery import find_clouds
+from tf_seg.io.formats.text.rows import read_table
 from tf_seg.io.reader import Reader, ReadOptions
 from tf_seg.io.spacing import point_spacing
 from tf_seg.io.summary import Summary, summarize
-from tf_seg.io.text.table import read_table
 from tf_seg.io.units import describe_units
-from tf_seg.io.writing import check_writable, default_suffix, write_cloud, write_labelled
 
 __all__ = [
     "COLOR_SCALES",

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.crs import Reference
-from tf_seg.io.units import METRES, UPRIGHT, Units
+from tf_seg.io.units import METRES, UPRIGHT, Reference, Units
 from tf_seg.settings.classes import NO_LABEL
 
 COLOR_SCALES = (1, 255, 65535)

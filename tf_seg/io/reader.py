@@ -1,19 +1,20 @@
 """What every format's reader offers. A format supplies named columns, and the rest happens here."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.cloud import Cloud, class_codes
-from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, plain_name, squeezed
-from tf_seg.io.crs import Reference
-from tf_seg.io.frame import Vouched, check_frame
-from tf_seg.io.units import METRES, Units, in_degrees, parse_units, parse_up
+from tf_seg.io.coordinate_checks import Vouched, check_coordinates
+from tf_seg.io.fields import AXES, COLORS, DEGREES, LABEL_NAMES, canonical_names, named_unit, plain_name, squeezed
+from tf_seg.io.units import METRES, Reference, Units, describe_units, in_degrees, parse_units, parse_up
+
+logger = logging.getLogger(__name__)
 
 CHUNK_SIZE = 1_000_000
 _FIRST_POINTS = 50_000
@@ -69,6 +70,7 @@ class Reader(ABC):
         label_field: the column that holds the classes.
         dtypes: the type of every column, under its canonical name. Text has the type `object`.
         stored_names: each column's name as the file spells it.
+        structure: the name of what the file holds beside its columns, such as a mesh's `face`, if anything.
     """
 
     is_las = False
@@ -77,6 +79,7 @@ class Reader(ABC):
     reference: Reference | None = None
     units: Units = METRES
     up = "z-up"
+    structure: str | None = None
     units_note: str | None = "no unit is stated, so metres are assumed; --units sets another"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
@@ -127,6 +130,11 @@ class Reader(ABC):
         exact = [canonical for canonical, stored in self.stored_names.items() if stored == name]
         loose = [canonical for canonical, stored in self.stored_names.items() if squeezed(stored) == squeezed(name)]
         return next((found for found in (*exact, plain_name(name), *loose) if found in self.dtypes), None)
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that is read."""
+        return [self.path]
 
     @property
     def crs(self) -> str | None:
@@ -185,7 +193,7 @@ class Reader(ABC):
         stated = self.options.units or ""
         for index, cloud in enumerate(map(self._cloud, self.tables(size))):
             if index == 0:
-                check_frame(self.path, cloud, Vouched(units=bool(stated), up=bool(parse_up(stated))))
+                check_coordinates(self.path, cloud, Vouched(units=bool(stated), up=bool(parse_up(stated))))
             yield cloud
 
     def empty(self) -> Cloud:
@@ -204,6 +212,25 @@ class Reader(ABC):
             self.reference,
         )
 
+    def _read_units(self, names: Sequence[str], header: Sequence[str] = ()) -> None:
+        """Takes the units from names such as `Z_ft`, or from the `header` that the user's own names have replaced."""
+        units = dict(zip(canonical_names(names), map(named_unit, names), strict=True))
+        units |= {name: units[name] or named_unit(own) for name, own in zip(units, header, strict=False)}
+        x, y, z = map(units.get, AXES)
+        if DEGREES in (x, y):
+            raise in_degrees(self.path)
+        if self.options.units or not (x or y or z):
+            return
+        plan = x or y or 1.0
+        # `X,Y,Z (ft)` is written both for a survey in feet and for heights in feet over a grid in metres.
+        if z == DEGREES or plan != (y or plan) or (not (x or y) and z != plan):
+            raise TfSegError(
+                f"{self.path} has column names that do not give one unit for x and y. "
+                "Give one for all three, as in --units ft, or two for plan and height, as in --units m,ft."
+            )
+        self.units = (plan, plan, z or plan)
+        self.units_note = f"the column names say {describe_units(self.units)}; --units sets another"
+
     def _given_columns(self, width: int) -> tuple[str, ...] | None:
         """The user's names for a table of this width."""
         names = self.options.columns
@@ -213,6 +240,31 @@ class Reader(ABC):
                 "Name each one, with _ for any that do not matter."
             )
         return names or None
+
+
+class MemoryReader(Reader):
+    """A cloud in memory, as a source for the writers."""
+
+    def __init__(self, cloud: Cloud) -> None:
+        self.count, self.units, self.up = len(cloud), cloud.units, cloud.up
+        if cloud.crs and (cloud.crs.units, cloud.crs.up) == (tuple(cloud.units), cloud.up):
+            self.reference = cloud.crs
+        elif cloud.crs:
+            logger.warning("The CRS %s is left out, since the cloud is not in its units", cloud.crs.name)
+        self.columns = list(zip(AXES, cloud.xyz.T, strict=True))
+        if cloud.colors is not None:
+            self.columns += zip(COLORS, cloud.colors.T, strict=True)
+        label = "label" if "classification" in cloud.fields else "classification"
+        if cloud.labels is not None:
+            self.columns.append((label, cloud.labels))
+        self.columns += cloud.fields.items()
+        super().__init__(Path("the cloud"), ReadOptions(label_field=None if cloud.labels is None else label))
+
+    def _open(self) -> list[tuple[str, np.dtype]]:
+        return [(name, values.dtype) for name, values in self.columns]
+
+    def _read(self, size: int) -> Iterator[list[np.ndarray]]:
+        yield [values for _, values in self.columns]
 
 
 def _regroup(pieces: Iterable[Sequence[np.ndarray]], size: int) -> Iterator[list[np.ndarray]]:
@@ -235,24 +287,3 @@ def _regroup(pieces: Iterable[Sequence[np.ndarray]], size: int) -> Iterator[list
                 room = size
     if held:
         yield release()
-
-
-def read_records(path: Path, offset: int, dtype: np.dtype, count: int, size: int) -> Iterator[np.ndarray]:
-    """Yields `count` packed records from `offset`, `size` at a time."""
-    with path.open("rb") as file:
-        file.seek(offset)
-        for start in range(0, count, size):
-            yield np.fromfile(file, dtype, min(size, count - start))
-
-
-def check_room(path: Path, count: int, record_size: int, available: int) -> None:
-    """Refuses a file that is too short for the points that its header promises."""
-    if count * record_size > available:
-        room = max(available, 0) // record_size
-        raise damaged(path, f"its header promises {count:,} points, and it has room for {room:,}")
-
-
-def copy_bytes(path: Path, start: int, stop: int, destination: BinaryIO) -> None:
-    """Appends a range of a file's bytes to an open file."""
-    for block in read_records(path, start, np.dtype(np.uint8), stop - start, 1 << 24):
-        destination.write(block.data)

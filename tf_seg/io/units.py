@@ -1,6 +1,7 @@
-"""Units of length and the direction of up, by the names that people give them."""
+"""What coordinates mean: their unit of length, the direction of up, and their reference system."""
 
 import math
+from dataclasses import dataclass, field
 
 from tf_seg.errors import TfSegError
 
@@ -27,6 +28,34 @@ UPRIGHT = {
     "y-up": ([0, 2, 1], (1, -1, 1)),
     "y-down": ([0, 2, 1], (1, 1, -1)),
 }
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A coordinate reference system.
+
+    Attributes:
+        plan, height: metres per unit, where it states them.
+        up: `z-down` where its vertical axis is a depth.
+        projection, datum: the map projection and the vertical datum, in forms that do not depend on their spelling.
+        records: the number and payload of each LAS record that states it.
+    """
+
+    name: str | None = None
+    plan: float | None = None
+    height: float | None = None
+    up: str = "z-up"
+    is_geographic: bool = False
+    is_geocentric: bool = False
+    projection: str | None = None
+    datum: str | None = None
+    records: tuple[tuple[int, bytes], ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def units(self) -> Units:
+        """Metres where none is stated, and for height the plan's."""
+        plan = self.plan or 1.0
+        return plan, plan, self.height or plan
 
 
 def parse_units(text: str) -> Units:

@@ -9,8 +9,8 @@ import numpy as np
 from tf_seg.data.tiling import Points, TiledCloud, usable
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, Reader, point_spacing
-from tf_seg.io.columns import AXES
-from tf_seg.io.crs import Reference
+from tf_seg.io.fields import AXES
+from tf_seg.io.units import Reference
 from tf_seg.settings import Settings
 from tf_seg.settings.features import column_names
 from tf_seg.settings.run import read_arrays, write_arrays

@@ -1,74 +1,19 @@
-"""Finds clouds on disk and opens each with the reader for its suffix."""
+"""Finds the clouds that files, folders and patterns name."""
 
 import glob
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.arrays import KittiReader, NumpyReader
-from tf_seg.io.cloud import Cloud, color_peak
-from tf_seg.io.e57 import E57Reader
-from tf_seg.io.pcd import PcdReader
-from tf_seg.io.ply import PlyReader
-from tf_seg.io.reader import Reader, ReadOptions
-from tf_seg.io.text.reader import TextReader, read_head
+from tf_seg.io.formats import READERS
+from tf_seg.io.formats.text.head import read_head
 
 logger = logging.getLogger(__name__)
 
-TEXT_SUFFIXES = (".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc", ".xyzrgb", ".xyzn")
-
-
-def _open_las(path: Path, options: ReadOptions) -> Reader:
-    from tf_seg.io.las.reader import LasReader  # Only LAS should pay for importing laspy.
-
-    return LasReader(path, options)
-
-
-READERS: dict[str, Callable[[Path, ReadOptions], Reader]] = {
-    ".las": _open_las,
-    ".laz": _open_las,
-    ".ply": PlyReader,
-    **dict.fromkeys(TEXT_SUFFIXES, TextReader),
-    ".npy": NumpyReader,
-    ".npz": NumpyReader,
-    ".bin": KittiReader,
-    ".pcd": PcdReader,
-    ".e57": E57Reader,
-}
 _NOTES = ("readme", "license", "licence", "copying", "changelog")
 _MOST_NAMED = 10
-
-
-def open_cloud(path: str | Path, options: ReadOptions = ReadOptions()) -> Reader:  # noqa: B008
-    """Reads and checks the header of a cloud, but not its points."""
-    path = Path(path)
-    if _is_dead_link(path):
-        raise TfSegError(f"{path} is a link to {path.readlink()}, which does not exist. Mend or remove the link.")
-    if not path.is_file():
-        raise TfSegError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Name a point cloud file.")
-    if path.suffix.lower() not in READERS:
-        raise TfSegError(f"{path} is of no known type. Convert it to one of {', '.join(READERS)}.")
-    try:
-        return READERS[path.suffix.lower()](path, options)
-    except OSError as error:
-        raise TfSegError(f"{path} cannot be read: {error.strerror}. Check the file and its permissions.") from error
-
-
-def read_cloud(
-    path: str | Path,
-    *,
-    columns: Sequence[str] | None = None,
-    units: str | None = None,
-    label_field: str | None = None,
-) -> Cloud:
-    """Reads a whole file into memory. The keywords are those of `ReadOptions`."""
-    reader = open_cloud(path, ReadOptions(tuple(columns) if columns else None, units, label_field))
-    cloud = Cloud.concatenate([reader.empty(), *reader.chunks()])
-    if color_peak(cloud.colors) == 0:
-        cloud.colors = None
-    return cloud
 
 
 def find_clouds(sources: str | Path | Iterable[str | Path]) -> list[Path]:
@@ -85,12 +30,8 @@ def find_clouds(sources: str | Path | Iterable[str | Path]) -> list[Path]:
     return sorted(found.values())
 
 
-def _is_dead_link(path: Path) -> bool:
-    return path.is_symlink() and not path.exists()
-
-
 def _expand(source: Path) -> list[Path]:
-    if source.is_file() or _is_dead_link(source):
+    if source.is_file() or (source.is_symlink() and not source.exists()):
         return [source]
     matches = source.iterdir() if source.is_dir() else map(Path, glob.glob(str(source), recursive=True))  # noqa: PTH207
     candidates = set(matches)

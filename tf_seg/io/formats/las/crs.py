@@ -3,13 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tf_seg.io.units import FOOT, LENGTHS, US_FOOT, Units
+from tf_seg.io.units import FOOT, LENGTHS, US_FOOT, Reference
 
 if TYPE_CHECKING:
     import pyproj
@@ -32,34 +32,6 @@ _EPSG_CODES = range(1024, 32767)
 _EPSG_UNITS = {9001: 1.0, 9002: FOOT, 9003: US_FOOT, 9036: 1000.0, 1033: 0.01, 1025: 0.001}
 # Some writers nest the vertical CRS within the projected one, where PROJ does not look.
 _NESTED_HEIGHT_UNIT = re.compile(r'VERT_?CS\[.*?UNIT\["([^"]*)"', re.DOTALL)
-
-
-@dataclass(frozen=True)
-class Reference:
-    """A coordinate reference system.
-
-    Attributes:
-        plan, height: metres per unit, where it states them.
-        up: `z-down` where its vertical axis is a depth.
-        projection, datum: the map projection and the vertical datum, in forms that do not depend on their spelling.
-        records: the number and payload of each LAS record that states it.
-    """
-
-    name: str | None = None
-    plan: float | None = None
-    height: float | None = None
-    up: str = "z-up"
-    is_geographic: bool = False
-    is_geocentric: bool = False
-    projection: str | None = None
-    datum: str | None = None
-    records: tuple[tuple[int, bytes], ...] = field(default=(), repr=False, compare=False)
-
-    @property
-    def units(self) -> Units:
-        """Metres where none is stated, and for height the plan's."""
-        plan = self.plan or 1.0
-        return plan, plan, self.height or plan
 
 
 def read_reference(records: Mapping[int, bytes]) -> Reference:

@@ -14,7 +14,8 @@ import lazrs
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.reader import CHUNK_SIZE, check_room, damaged, read_records
+from tf_seg.io.formats.records import check_room, read_records
+from tf_seg.io.reader import CHUNK_SIZE, damaged
 
 # The header fields that are read or patched: type and byte offset.
 _FIELDS = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.cloud import COLOR_SCALES
-from tf_seg.io.columns import AXES, LABEL_NAMES, plain_name
+from tf_seg.io.fields import AXES, LABEL_NAMES, plain_name
 from tf_seg.io.reader import Reader, Table, damaged, missing_extra
 
 _SYSTEMS = {

@@ -10,9 +10,8 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.cloud import Cloud
-from tf_seg.io.crs import Reference
 from tf_seg.io.spacing import point_spacing
-from tf_seg.io.units import in_degrees
+from tf_seg.io.units import Reference, in_degrees
 
 _SAMPLE_POINTS = 20_000
 _FEWEST_POINTS = 100
@@ -30,7 +29,7 @@ class Vouched(NamedTuple):
     up: bool
 
 
-def check_frame(path: Path, cloud: Cloud, vouched: Vouched) -> None:
+def check_coordinates(path: Path, cloud: Cloud, vouched: Vouched) -> None:
     """Judges a file by a run of its points."""
     xyz = cloud[:: len(cloud) // _SAMPLE_POINTS + 1].metres
     # Scanners put the pulses that never came back at the origin.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import laspy
 import numpy as np
 
-from tf_seg.io.columns import AXES
-from tf_seg.io.crs import PROJECTION, RECORDS, Reference, read_reference
-from tf_seg.io.las.extras import Extra, read_extras
-from tf_seg.io.las.layout import EXTRA_BYTES, Layout
+from tf_seg.io.fields import AXES
+from tf_seg.io.formats.las.crs import PROJECTION, RECORDS, read_reference
+from tf_seg.io.formats.las.extras import Extra, read_extras
+from tf_seg.io.formats.las.layout import EXTRA_BYTES, Layout
 from tf_seg.io.reader import Reader, integer_range
-from tf_seg.io.units import describe_units, in_degrees
+from tf_seg.io.units import Reference, describe_units, in_degrees
 from tf_seg.settings.classes import NO_LABEL
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.columns import COLORS
-from tf_seg.io.named import NamedReader, check_end
-from tf_seg.io.reader import check_room, damaged, missing_extra, read_records
-from tf_seg.io.text.table import Rows
+from tf_seg.io.fields import COLORS
+from tf_seg.io.formats.records import check_end, check_room, read_records
+from tf_seg.io.formats.text.rows import Rows
+from tf_seg.io.reader import Reader, damaged, missing_extra
 
 COMPRESSED_LIMIT = 50_000_000
 _HEADER_BYTES = 1 << 16
@@ -18,7 +18,7 @@ _SHIFTS = {"red": 16, "green": 8, "blue": 0, "alpha": 24}
 _PADDING = "_"
 
 
-class PcdReader(NamedReader):
+class PcdReader(Reader):
     """Streams text and binary bodies. A compressed body is one block, which pypcd4 reads whole."""
 
     def _open(self) -> list[tuple[str, np.dtype]]:

@@ -1,7 +1,7 @@
 """PLY, in text or binary of either byte order. The vertices are the cloud; other elements are located, not parsed."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,15 +11,18 @@ from typing import BinaryIO
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.named import NamedReader, check_end
-from tf_seg.io.reader import check_room, damaged, integer_range, read_records
-from tf_seg.io.text.table import TEXT, Dialect, Rows
+from tf_seg.io.fields import AXES, COLORS
+from tf_seg.io.formats.records import check_end, check_room, copy_bytes, pack_records, read_records, write_records
+from tf_seg.io.formats.text.rows import TEXT, Dialect, Rows, write_rows
+from tf_seg.io.formats.text.text_writer import edited_cells
+from tf_seg.io.reader import Reader, damaged, integer_range
+from tf_seg.io.writer import Output, Writer, storable
 
-TYPE_NAMES = {
+_TYPE_NAMES = {
     **{"i1": "char", "u1": "uchar", "i2": "short", "u2": "ushort"},
     **{"i4": "int", "u4": "uint", "f4": "float", "f8": "double"},
 }
-_TYPES = {name: code for code, old in TYPE_NAMES.items() for name in (old, np.dtype(code).name)}
+_TYPES = {name: code for code, old in _TYPE_NAMES.items() for name in (old, np.dtype(code).name)}
 _TYPES |= {"int64": "i8", "uint64": "u8"}
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _HEADER_BYTES = 1 << 20
@@ -148,7 +151,7 @@ class _WithLists(Dialect):
         return cells
 
 
-class PlyReader(NamedReader):
+class PlyReader(Reader):
     """Reads the vertices of a PLY file, which lie between the byte offsets `start` and `stop`.
 
     Attributes:
@@ -168,6 +171,7 @@ class PlyReader(NamedReader):
         self.is_text = self.header.encoding == "ascii"
         least = 2 * len(vertex.properties) - 1 if self.is_text else self.record.itemsize
         check_room(self.path, vertex.count, least, self.path.stat().st_size - self.header.size)
+        self.structure = next((element.name for element in self.other_elements), None)
         lines = self._locate()
         self._read_units([item.name for item in values])
         if not self.is_text:
@@ -258,3 +262,81 @@ class PlyReader(NamedReader):
             else read_records(self.path, self.start, self.record, self.vertex.count, size)
         ):
             yield [records[name] for name in self.record.names or ()]
+
+
+def ply_writer(output: Output) -> Writer:
+    """A copy of a PLY source, or else a new file."""
+    return PlyCopy(output, output.reader) if isinstance(output.reader, PlyReader) else NewPly(output)
+
+
+def _properties(dtypes: Mapping[str, np.dtype], newline: str = "\n") -> bytes:
+    lines = (
+        f"property {_TYPE_NAMES[dtype.str[1:]]} {'_'.join(name.split())}{newline}" for name, dtype in dtypes.items()
+    )
+    return "".join(lines).encode()
+
+
+class PlyCopy:
+    """PLY from PLY, in the same encoding, with the same header and the other elements byte for byte."""
+
+    def __init__(self, output: Output, reader: PlyReader) -> None:
+        self.output, self.reader = output, reader
+        if output.label in reader.dtypes:
+            output.check_codes(*reader.code_range(output.label))
+
+    def write(self, path: Path) -> None:
+        output, reader, header = self.output, self.reader, self.reader.header
+        split = reader.vertex.last_line + 1
+        added = _properties(output.added, "\r\n" if header.lines[0].endswith(b"\r\n") else "\n")
+        with path.open("wb") as file:
+            file.writelines([*header.lines[:split], added, *header.lines[split:]])
+            copy_bytes(reader.path, header.size, reader.start, file)
+            if reader.is_text:
+                for columns in edited_cells(output, reader.rows, reader.lists):
+                    write_rows(file, columns, Dialect(), quotes=False)
+            else:
+                dtypes = {name: dtype.newbyteorder(header.byte_order) for name, dtype in output.dtypes.items()}  # type: ignore[arg-type]
+                if reader.lists:
+                    self._write_with_lists(file, dtypes)
+                else:
+                    write_records(file, output.tables(), dtypes)
+            copy_bytes(reader.path, reader.stop, reader.path.stat().st_size, file)
+
+    def _write_with_lists(self, file: BinaryIO, dtypes: Mapping[str, np.dtype]) -> None:
+        start, own = 0, self.reader.record.itemsize
+        for data, is_value, ends in self.reader.listed_vertices():
+            records = data[is_value].view(self.reader.record)
+            table = dict(zip(self.reader.dtypes, (records[name] for name in records.dtype.names or ()), strict=True))
+            edited = (
+                pack_records(table | self.output.changes(start, len(ends)), dtypes)
+                .view(np.uint8)
+                .reshape(len(ends), -1)
+            )
+            data[is_value] = edited[:, :own].ravel()
+            file.write(np.insert(data, ends.repeat(edited.shape[1] - own), edited[:, own:].ravel()).data)
+            start += len(ends)
+
+
+class NewPly:
+    """Little-endian binary PLY from another format."""
+
+    def __init__(self, output: Output) -> None:
+        output.check_conversion()
+        self.output = output
+        self.dtypes = {name: self._type(name, dtype).newbyteorder("<") for name, dtype in output.dtypes.items()}
+
+    def _type(self, name: str, dtype: np.dtype) -> np.dtype:
+        if name in COLORS and dtype.itemsize > 1:  # Viewers expect bytes.
+            return self.output.span(name).narrowest("u1", "u2") or np.dtype("f8")
+        if storable(dtype).str[1:] in _TYPE_NAMES:
+            return storable(dtype)
+        narrower = self.output.span(name).narrowest(*(() if name in AXES else ("i4", "u4")), "f8")
+        if narrower is None:
+            raise self.output.refuse(f"PLY has no type that holds the values of {name}", "Write text or NumPy")
+        return narrower
+
+    def write(self, path: Path) -> None:
+        with path.open("wb") as file:
+            file.write(f"ply\nformat binary_little_endian 1.0\nelement vertex {self.output.count}\n".encode())
+            file.write(_properties(self.dtypes) + b"end_header\n")
+            write_records(file, self.output.tables(), self.dtypes)

@@ -1,4 +1,4 @@
-"""Clouds saved as arrays: NumPy's .npy and .npz, and KITTI's .bin. Nothing is ever unpickled."""
+"""NumPy's .npy and .npz. Nothing is ever unpickled."""
 
 import math
 import zipfile
@@ -13,15 +13,13 @@ from typing import IO
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, NORMALS, guess_columns
-from tf_seg.io.named import NamedReader
-from tf_seg.io.reader import check_room, damaged, read_records
+from tf_seg.io.fields import AXES, COLORS, LABEL_NAMES, NORMALS, guess_columns
+from tf_seg.io.formats.records import check_room, write_records
+from tf_seg.io.reader import Reader, damaged
+from tf_seg.io.writer import Output
 
 _SAMPLE_ROWS = 10_000
 _WIDEST = 256
-_SCAN_WIDTHS = range(3, 8)
-_SCAN_SAMPLE = 10_000
-_NEAR_TIE = 1.1  # Two points apart, values are about as alike as one point apart.
 _TRIPLES = {
     **dict.fromkeys(("xyz", "points", "point", "coord", "coords", "coordinates", "pos", "positions", "vertices"), AXES),
     **dict.fromkeys(("rgb", "colors", "color", "colours", "colour"), COLORS),
@@ -43,7 +41,10 @@ def _stream(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array in a .npy file or in a member of a .npz file, read a run of rows at a time."""
+    """An array in a .npy file or in a member of a .npz file, read a run of rows at a time.
+
+    `np.load` reads a member whole, and cannot map one.
+    """
 
     path: Path
     member: str | None
@@ -108,7 +109,7 @@ def _spread(name: str, width: int) -> tuple[str, ...]:
     return (name,) if width == 1 else tuple(f"{name}_{index}" for index in range(width))
 
 
-class NumpyReader(NamedReader):
+class NumpyReader(Reader):
     """Reads an `[N, columns]` array, an array of records, or an archive of arrays with one row for each point."""
 
     def _open(self) -> list[tuple[str, np.dtype]]:
@@ -162,56 +163,18 @@ class NumpyReader(NamedReader):
             yield [column for rows in parts for column in _split(rows)]
 
 
-class KittiReader(NamedReader):
-    """Reads bare float32 values: x, y, z and remission as in KITTI, and in nuScenes's .pcd.bin the ring too.
+class NumpyWriter:
+    """A .npy array of records, so that every column keeps its name and type."""
 
-    The classes and instances are those of `../labels/NAME.label`, if it exists.
-    """
+    def __init__(self, output: Output) -> None:
+        output.check_conversion(lambda dtype: not dtype.hasobject)
+        self.output = output
 
-    units_note = None
-
-    def _open(self) -> list[tuple[str, np.dtype]]:
-        names = self.options.columns or self._usual_columns()
-        self._read_units(names)
-        self.record = np.dtype(("<f4", (len(names),)))
-        self.count, rest = divmod(self.path.stat().st_size, self.record.itemsize)
-        if rest:
-            raise TfSegError(
-                f"{self.path} is truncated, or does not have {len(names)} float32 values a point. "
-                "Copy it again, or name each value with --columns."
-            )
-        columns = [(name, self.record.base) for name in names]
-        labels = self.path.absolute().parent.parent / "labels" / f"{self.path.stem}.label"
-        self.label_path = labels if labels.is_file() else None
-        if self.label_path is None:
-            return columns
-        if labels.stat().st_size != 4 * self.count:
-            raise TfSegError(
-                f"{labels} has {labels.stat().st_size // 4:,} labels for the {self.count:,} points of {self.path}. "
-                "Copy both again."
-            )
-        return [*columns, ("label", np.dtype("<u2")), ("instance", np.dtype("<u2"))]
-
-    def _usual_columns(self) -> tuple[str, ...]:
-        """The columns that the suffix stands for, unless the values show that a point has another number of them."""
-        names = (*AXES, "intensity", "ring")[: 5 if self.path.name.lower().endswith(".pcd.bin") else 4]
-        values = np.fromfile(self.path, "<f4", _SCAN_SAMPLE)
-        remission = values[3 :: len(names)]
-        if len(values) < 2 * max(_SCAN_WIDTHS) or ((remission >= 0) & (remission <= 1)).all():
-            return names
-        # Values are most alike at the distance of one point, where each is compared with its own kind.
-        values = np.where(np.isfinite(values), values, 0).astype(np.float64)
-        gaps = {step: np.abs(values[step:] - values[:-step]).mean() for step in (len(names), *_SCAN_WIDTHS)}
-        width = next(step for step, gap in gaps.items() if gap <= _NEAR_TIE * min(gaps.values()))
-        if width != len(names):
-            example = ",".join((*AXES, "intensity", "_", "_", "_")[:width])
-            raise TfSegError(
-                f"{self.path} seems to have {width} float32 values a point, not {len(names)}. "
-                f"Name them in order, with _ for any that do not matter, as in --columns {example}."
-            )
-        return names
-
-    def _read(self, size: int) -> Iterator[list[np.ndarray]]:
-        files = [(self.path, self.record)] + ([(self.label_path, np.dtype("<2u2"))] if self.label_path else [])
-        for parts in zip(*(read_records(path, 0, dtype, self.count or 0, size) for path, dtype in files), strict=True):
-            yield [column for rows in parts for column in rows.T]
+    def write(self, path: Path) -> None:
+        description = np.lib.format.dtype_to_descr(np.dtype(list(self.output.dtypes.items())))
+        # NumPy's public header writers take only Latin-1 names; escapes in the header's literal take any.
+        header = ascii({"descr": description, "fortran_order": False, "shape": (self.output.count,)}).encode()
+        header += b" " * (-(len(header) + 13) % 64) + b"\n"
+        with path.open("wb") as file:
+            file.write(np.lib.format.magic(2, 0) + len(header).to_bytes(4, "little") + header)
+            write_records(file, self.output.tables(), self.output.dtypes)

@@ -1,24 +1,25 @@
-"""Text clouds as people and programs save them: xyz, txt, csv, pts and the like."""
+"""Works out the dialect, the names and the first row of a text file from its first lines."""
 
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, zip_longest
 from pathlib import Path
 from statistics import mode
 
-import numpy as np
-
 from tf_seg.errors import TfSegError
-from tf_seg.io.columns import AXES, COLORS, LABEL_NAMES, canonical_names, guess_columns, named_unit
-from tf_seg.io.named import NamedReader
-from tf_seg.io.reader import check_room
-from tf_seg.io.text.table import MISSING, NUMBER, TEXT, Dialect, Rows, count_numbers, encoded, is_count, open_text
+from tf_seg.io.fields import AXES, canonical_names, named_unit
+from tf_seg.io.formats.text.rows import (
+    MISSING,
+    NUMBER,
+    Dialect,
+    count_numbers,
+    is_count,
+    open_text,
+)
 
 _HEAD_SIZE = 1 << 16
 _TRIAL_LINES = 100
 _DELIMITERS = ",;\t| "
-_FLOAT = np.dtype(np.float64)
 # The first word of an ESRI, GRASS or Surfer grid.
 _RASTER = re.compile(r"\s*((ncols|nrows|[xy]llc\w+|north:)\s*[-\d.]+|dsaa)\s*\n", re.IGNORECASE)
 
@@ -119,61 +120,3 @@ def _is_faulty_row(cells: list[str], model: list[str], is_under_names: bool) -> 
     if len(model) == len(cells):
         return 2 * sum(values) >= len(values)
     return values[0] == bool(count_numbers(model[:1])) and sum(values) >= min(len(values), 3) > 1
-
-
-class TextReader(NamedReader):
-    """Reads delimited text. Every number is parsed as float64."""
-
-    def _open(self) -> list[tuple[str, np.dtype]]:
-        head = read_head(self.path)
-        if head is None:
-            raise TfSegError(
-                f"{self.path} does not begin with rows of three or more plain numbers. "
-                "Save one point a line, as x y z, with no thousands separators."
-            )
-        self.head = head
-        # A letter of an unknown encoding cannot be shown, or stored in another format.
-        stored = [encoded(name).decode(errors="replace") for name in self._name_columns()]
-        names = canonical_names(stored)
-        dtypes = tuple(self._column_type(index, name) for index, name in enumerate(names))
-        has_point_names = names[0] not in AXES
-        self.rows = Rows(self.path, dtypes, head.dialect, head.start, None, head.names, head.count, has_point_names)
-        check_room(self.path, head.count or 0, len(names), self.path.stat().st_size)
-        self.rows.check_end()
-        self._read_units(stored, head.names)
-        return list(zip(stored, dtypes, strict=True))
-
-    def _name_columns(self) -> Sequence[str]:
-        head = self.head
-        if not head.sample:
-            return self.options.columns or head.names or AXES
-        width = max(index + 1 for cells in [*head.sample, head.names] for index, cell in enumerate(cells) if cell)
-        if given := self._given_columns(width):
-            return given
-        if not head.names:
-            return guess_columns(self.path, np.array([list(map(_value, cells[:width])) for cells in head.sample]))
-        if len(head.names) < width:
-            raise TfSegError(
-                f"{self.path} has {width} columns under {len(head.names)} names. Name each one with --columns, "
-                "or save it with no delimiter inside a number."
-            )
-        return head.names[:width]
-
-    def _column_type(self, index: int, name: str) -> np.dtype:
-        """Text for a column such as a point's name. A word among coordinates or codes is a fault, to be named later."""
-        cells = [row[index] for row in self.head.sample if index < len(row) and row[index] not in MISSING]
-        numbers = count_numbers(cells)
-        if name in (*AXES, *COLORS, "intensity") or (numbers and name in LABEL_NAMES):
-            return _FLOAT
-        is_foreign = ("," if self.head.dialect.decimal == "." else ".") in "".join(cells)
-        return _FLOAT if numbers == len(cells) and not is_foreign else TEXT
-
-    def _read(self, size: int) -> Iterator[list[np.ndarray]]:
-        return self.rows.columns()
-
-
-def _value(cell: str) -> float:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return np.nan

@@ -1,14 +1,15 @@
-"""A source file with some columns replaced or added: what every writer is given."""
+"""What every format's writer is given: a source, with some of its columns replaced or added."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.io.columns import AXES
+from tf_seg.io.fields import AXES, COLORS, plain_name
 from tf_seg.io.reader import Reader, Table, integer_range
 
 MOST_DECIMALS = 9
@@ -137,3 +138,49 @@ class Output:
                 f"the class code {code} does not fit the field {self.label}, which {holds}",
                 "Write the labels to a new field with --field",
             )
+
+    def check_conversion(self, holds: Callable[[np.dtype], bool] = lambda dtype: dtype.kind in "biuf") -> None:
+        """Refuses a source that is more than columns, or has one of a type that the format does not hold."""
+        if self.reader.structure:
+            raise self.refuse(f"its {self.reader.structure} elements would be lost", "Write .ply or .labels")
+        if words := [name for name, dtype in self.dtypes.items() if not holds(dtype)]:
+            raise self.refuse(f"its column of text, {words[0]}, would be lost", "Write text or .labels")
+
+
+class Writer(Protocol):
+    """A format's writer. It is made from an `Output`, and then refuses what it cannot hold, before any work."""
+
+    def write(self, path: Path) -> None:
+        """Writes the whole output to `path`, which afterwards takes the destination's place."""
+
+
+def plan_output(reader: Reader, destination: Path, codes: Span, field: str | None, extra: list[str]) -> Output:
+    """Chooses the columns that take the labels and the `extra` values, and refuses names that clash."""
+    existing = reader.find(field) if field else reader.label_field
+    label = existing or field or "classification"
+    added = {} if existing else {label: codes.narrowest("u1", "u2", "i4") or np.dtype(np.float64)}
+    # A list of labels carries no field of the source, so it has none to replace.
+    is_list = destination.suffix.lower() == ".labels"
+    places = [(name, True) if is_list else _place(reader, name, label) for name in extra]
+    new = [name for name, is_new in places if is_new]
+    scores = [name for name, _ in places]
+    output = Output(reader, destination, label, codes, added | dict.fromkeys(new, np.dtype(np.float32)), {}, scores)
+    if existing and (existing in (*AXES, *COLORS) or reader.dtypes[existing].kind not in "biuf"):
+        raise output.refuse(f"the labels would overwrite {existing}", "Name a new field with --field")
+    names = [*added, *new]
+    for index, name in enumerate(names):
+        if not plain_name(name) or not name.isprintable():
+            raise output.refuse(f"{name!r} is no name for a field", "Use letters or digits")
+        if (reader.find(name) and not is_list) or plain_name(name) in map(plain_name, [*names[:index], existing or ""]):
+            raise output.refuse(f"there is already a field named {name}", "Name a new field with --field")
+    return output
+
+
+def _place(reader: Reader, name: str, label: str) -> tuple[str, bool]:
+    """The column for extra values that go with the labels in `label`, and whether it is a new one."""
+    qualified = f"{label}_{name}"
+    found = reader.find(qualified) or reader.find(name)
+    if found is None:
+        return name, True
+    is_outdated = label in reader.dtypes and found in reader.fields and found != label and reader.holds_scores(found)
+    return (found, False) if is_outdated else (qualified, True)

@@ -9,13 +9,13 @@ import numpy as np
 
 from tf_seg.io.asprs import NEVER_CLASSIFIED
 from tf_seg.io.cloud import color_scale
-from tf_seg.io.columns import AXES, COLORS
-from tf_seg.io.crs import PROJECTION, records_with_wkt
-from tf_seg.io.las.copying import check_extras, check_plain_name
-from tf_seg.io.las.extras import describe
-from tf_seg.io.las.layout import EXTRA_BYTES, Key
-from tf_seg.io.output import MOST_DECIMALS, Output, storable
+from tf_seg.io.fields import AXES, COLORS
+from tf_seg.io.formats.las.crs import PROJECTION, records_with_wkt
+from tf_seg.io.formats.las.extras import describe
+from tf_seg.io.formats.las.las_copy import check_extras, check_plain_name
+from tf_seg.io.formats.las.layout import EXTRA_BYTES, Key
 from tf_seg.io.reader import Table
+from tf_seg.io.writer import MOST_DECIMALS, Output, storable
 from tf_seg.settings.classes import NO_LABEL
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ class NewLas:
 
     def __init__(self, output: Output) -> None:
         self.output = output
+        output.check_conversion()
         check_plain_name(output)
         self.color_gain = self._color_gain()
         self.header = laspy.LasHeader(version="1.4", point_format=7 if self.color_gain else 6)
