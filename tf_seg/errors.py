@@ -7,7 +7,18 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 
 
 class TfSegError(Exception):
-    """A refusal: one line that names the file or key, what was found, and the way out."""
+    """A refusal of bad input: one line that names the file or key, what was found, and the way out.
+
+    Args:
+        *args: The message. Characters that are unsafe on a terminal are shown as escapes.
+
+    Example:
+        >>> try:
+        ...     tf_seg.read_cloud("missing.laz")
+        ... except tf_seg.TfSegError as error:
+        ...     print("missing.laz" in str(error))
+        True
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())

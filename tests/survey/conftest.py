@@ -1,5 +1,4 @@
 import dataclasses
-import logging
 import shutil
 import signal
 from typing import NamedTuple
@@ -69,7 +68,6 @@ def loads(monkeypatch, segmenters):
 def cli(capsys, monkeypatch):
     """Runs `tf-seg` in this process."""
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(logging.getLogger("tf_seg"), "handlers", [])
 
     def run(*arguments):
         capsys.readouterr()

@@ -1,7 +1,5 @@
 """The model that ships with the package."""
 
-from pathlib import Path
-
 import laspy
 import numpy as np
 import pytest
@@ -50,12 +48,10 @@ def test_it_finds_the_ground_over_unflagged_noise(aerial, share, depths):
     assert np.mean(found[len(xyz) :] == 2) < 0.1
 
 
-def test_it_scores_what_its_card_says_in_a_town_that_it_has_not_seen(shared):
-    card = (Path(__file__).parents[2] / "docs/aerial.md").read_text(encoding="utf-8")
-    row = next(line for line in card.splitlines() if line.startswith("| As it is"))
+def test_it_keeps_its_scores_in_a_town_that_it_has_not_seen(shared):
     town = tf_seg.Cloud.concatenate(map(tf_seg.read_cloud, sorted((shared / "data/lidar-hd/test").iterdir())))
     found = tf_seg.evaluate("aerial", town).scores.iou
-    np.testing.assert_allclose(found, [float(cell) for cell in row.split("|")[2:6]], atol=0.5)
+    np.testing.assert_allclose(found, [97.4, 80.9, 88.9, 18.6], atol=0.5)
 
 
 def test_it_fine_tunes_on_other_classes(cli, tmp_path):

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -18,7 +19,7 @@ from tf_seg.cli.evaluate import evaluate
 from tf_seg.cli.export import export
 from tf_seg.cli.import_checkpoint import import_checkpoint
 from tf_seg.cli.info import info
-from tf_seg.cli.messages import print_log, with_flags
+from tf_seg.cli.messages import printing_log, with_flags
 from tf_seg.cli.predict import predict
 from tf_seg.cli.train import train
 from tf_seg.cli.tune import tune
@@ -48,8 +49,19 @@ for command in (
     app.command()(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to load
+
+        print(f"tf-seg {version('tf-seg')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _prepare_process(context: typer.Context) -> None:
+def _prepare_process(
+    context: typer.Context,
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
     if context.invoked_subcommand != "info" and "tensorflow" not in sys.modules:
         runtime.keep_compiled_programs()
         gc.set_threshold(100_000, 50, 100)  # Loading and tracing make millions of objects, and next to no garbage.
@@ -59,12 +71,12 @@ def _prepare_process(context: typer.Context) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command. A refusal is one line, with exit status 1."""
     runtime.set_defaults()
-    print_log()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that partial files are removed
     try:
-        app(_repeat_list_options(sys.argv[1:] if arguments is None else arguments), prog_name="tf-seg")
+        with printing_log():
+            app(_repeat_list_options(sys.argv[1:] if arguments is None else arguments), prog_name="tf-seg")
     except TfSegError as error:
         sys.exit(f"error: {with_flags(error)}")
     except Exception as error:

@@ -3,11 +3,14 @@
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from tf_seg.errors import printable
 from tf_seg.progress import console
 
 _ARGUMENT = re.compile(r"`([a-z_]+)(?:=([^`]+))?`")
+# The arguments that have an option of the same name. Any other with a value is a setting.
 _FLAGS = {
     *("columns", "confidence", "custom_ops", "data_root", "dataset", "field", "format", "init_from", "label_field"),
     *("method", "model", "only_classes", "out", "overwrite", "recipe", "relabel_all", "resume", "scheduler", "space"),
@@ -45,8 +48,14 @@ class _Printer(logging.Handler):
             print(f"{record.levelname.lower()}: {with_flags(record.getMessage())}", file=sys.stderr)
 
 
-def print_log() -> None:
-    """Shows progress on the standard output, and warnings on the standard error."""
-    for package in ("tf_seg", "tf_seg_datasets", "tf_ops"):
-        logging.getLogger(package).handlers = [_Printer()]
-        logging.getLogger(package).setLevel(logging.INFO)
+@contextmanager
+def printing_log() -> Iterator[None]:
+    """Shows progress on the standard output and warnings on the standard error, then leaves the loggers as found."""
+    printer = _Printer()
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("tf_seg", "tf_seg_datasets", "tf_ops")):
+            stack.callback(logger.setLevel, logger.level)
+            stack.callback(logger.removeHandler, printer)
+            logger.setLevel(logging.INFO)
+            logger.addHandler(printer)
+        yield
