@@ -5,9 +5,9 @@ PEER := .venv-peer/bin
 LOWEST ?= .venv-lowest
 DATA ?= ../shared/data
 # A file stays in one process, so that its models are traced once.
-PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
+PYTEST := -m pytest -q --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS)
 
-.PHONY: demo test test-lowest lint bench
+.PHONY: demo test test-lowest lint docs bench
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -24,6 +24,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# A warning, such as that of a dead link, is an error.
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	ln -sf README.html build/docs/index.html
+	@echo "The manual is build/docs/index.html"
 
 bench: .venv/installed .venv-peer/installed
 	$(BIN)/python benchmarks/peer.py --peer-python $(PEER)/python --rooms $(DATA)/s3dis-sample
