@@ -1,12 +1,15 @@
 """Runs that a released version saved must open in every later one. Never write these folders again; add to them."""
 
 import hashlib
+import itertools
 import json
 import shutil
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tf_seg
 from tf_seg.errors import TfSegError
@@ -15,7 +18,6 @@ from tf_seg.models import format1, saved
 from tf_seg.models.names import named_state, named_weights
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.run import read_arrays
-from tf_seg.training import trainer
 from tf_seg.training.optimization import create_optimizer
 from tf_seg.training.transfer import transfer_weights
 
@@ -27,18 +29,25 @@ ORDERS = json.loads((FOLDER / "format-1/orders.json").read_text())
 @pytest.fixture
 def reordered(monkeypatch):
     """Models as they would be if the built-in layers set their attributes in the opposite order."""
-    create_model = saved.create_model
 
-    def reverse(layer):
-        if type(layer).__module__.startswith("tf_seg."):
-            for parts in (layer._layers, layer._trainable_variables, layer._non_trainable_variables):
-                parts.reverse()
-        for sublayer in layer._layers:
-            reverse(sublayer)
-        return layer
+    def is_built_in(layer):
+        return type(layer).__module__.startswith("tf_seg.")
 
-    for module in (saved, trainer):
-        monkeypatch.setattr(module, "create_model", lambda settings: reverse(create_model(settings)))
+    def backwards(listing):
+        def variables(layer):
+            if not is_built_in(layer):
+                return listing(layer)
+            values = tf.nest.flatten([value for name, value in vars(layer).items() if not name.startswith("_")])
+            owners = {id(each): child for child in values if isinstance(child, keras.Layer) for each in child.variables}
+            parts = itertools.groupby(listing(layer), lambda each: owners.get(id(each), id(each)))
+            return [each for part in [list(part) for _, part in parts][::-1] for each in part]
+
+        return property(variables)
+
+    layers = keras.Model.layers.fget
+    monkeypatch.setattr(keras.Model, "layers", property(lambda each: layers(each)[:: -1 if is_built_in(each) else 1]))
+    for name in ("variables", "weights"):
+        monkeypatch.setattr(keras.Layer, name, backwards(getattr(keras.Layer, name).fget))
 
 
 def compiled(settings):

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tiny_models import BALLS, CLASSES, batch, flat, make_repeatable, restore, stepper, tiny, wake_adversary
 
 from tf_seg.layers import BatchNorm, GumbelSoftmax
+from tf_seg.layers.nesting import all_layers
 from tf_seg.models.adversarial import ADVERSARIAL_LOGS, AdversarialModel
 from tf_seg.models.attan import AttAN
 from tf_seg.models.pointnet2 import PointNet2
@@ -117,7 +118,7 @@ def test_real_and_fake_look_alike_at_ignored_points_and_are_noisy_elsewhere(comp
 def test_the_adversary_has_four_levels_without_batch_norm_on_the_centres_of_the_segmenter():
     model, xyz = AttAN(13, 9), tf.random.stateless_uniform((1, 64, 3), (0, 0))
     assert len(model.adversary.encoders) == 4
-    assert not any(isinstance(layer, BatchNorm) for layer in model.adversary._flatten_layers())
+    assert not any(isinstance(layer, BatchNorm) for layer in all_layers(model.adversary))
     assert model.geometry(xyz).keys() == model.segmenter.geometry(xyz).keys()
 
 

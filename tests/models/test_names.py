@@ -5,10 +5,11 @@ from tiny_models import CLASSES, FEATURES, Pointwise, batch
 
 from tf_seg.errors import TfSegError
 from tf_seg.layers import RandLATrunk, SegmentationHead, Unit
+from tf_seg.layers.batch_norm import reset_statistics
 from tf_seg.models import format1
 from tf_seg.models.ganet import GANet
 from tf_seg.models.names import named_state, named_variables, named_weights
-from tf_seg.models.saved import load_weights, reset_statistics, values
+from tf_seg.models.saved import load_weights, values
 from tf_seg.settings import Run, Settings
 
 

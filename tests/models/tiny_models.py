@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_seg.layers import BatchNorm
+from tf_seg.layers.nesting import all_layers
 from tf_seg.models import build_model
 from tf_seg.models.base import SegmentationModel
 
@@ -60,7 +61,7 @@ def batch(model, size=4):
 
 def make_repeatable(model):
     """Freezes batch norm and replaces the Gumbel noise by zero, so that a crop's gradient depends on it alone."""
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if isinstance(layer, BatchNorm | keras.layers.BatchNormalization):
             layer.trainable = False
     if hasattr(model, "adversary"):

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 import tf_seg
 from tf_seg.layers import BatchNorm
+from tf_seg.layers.nesting import all_layers
 from tf_seg.training import trainer
 
 COMMON = {"dataset": "demo", "rooms": 3, "grid_size": 0.12, "num_points": 128, "batch_size": 4, "xla": False}
@@ -34,7 +35,7 @@ JOBS = {
 
 def frozen(model):
     """With batch norm frozen and no Gumbel noise, a crop's gradient depends on that crop alone."""
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if isinstance(layer, BatchNorm):
             layer.trainable = False
     if hasattr(model, "adversary"):  # A fresh adversary gives every labelling the same score.

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_seg.layers.gather import as_rows
+from tf_seg.layers.nesting import all_layers
 from tf_seg.layers.shapes import Shape, dimensions
 
 # RandLA-Net asks for 1e-6, which the fused kernel of TensorFlow 1 raises to this.
@@ -118,6 +119,14 @@ class BatchNorm(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+
+def reset_statistics(model: keras.Layer) -> None:
+    """Makes each batch norm that is not frozen measure its statistics anew, from the next batch on."""
+    for layer in all_layers(model):
+        # One that a plug-in has replaced is never built.
+        if isinstance(layer, BatchNorm) and layer.trainable and layer.built:
+            layer.reset()
 
 
 def _normalize(

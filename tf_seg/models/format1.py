@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import keras
 
 from tf_seg import layers
+from tf_seg.layers.nesting import sublayers
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.adversary import Adversary
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.ganet import GANet
-from tf_seg.models.names import SLOTS, Parts, named_parts, named_state, named_variables, named_weights, sublayers
+from tf_seg.models.names import SLOTS, Parts, named_parts, named_state, named_variables, named_weights
 from tf_seg.models.pointnet2 import PointNet2
 from tf_seg.models.randlanet import RandLANet
 

@@ -6,11 +6,11 @@ the names that Keras makes from a class and a counter, and it depends on where a
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import keras
 
+from tf_seg.layers.nesting import attributes, sublayers
 from tf_seg.models.base import SegmentationModel
 
 Variables = dict[str, keras.Variable]
@@ -20,19 +20,18 @@ SLOTS = ("average", "momentum", "velocity")
 """What an optimiser may keep for each weight."""
 
 
-def sublayers(layer: keras.Layer) -> list[keras.Layer]:
-    """The layers that `layer` has been given, in that order, with any that it has since replaced."""
-    return layer._flatten_layers(include_self=False, recursive=False)  # Keras has a public list only for a Model.
-
-
 def named_parts(layer: keras.Layer) -> Parts:
     """A layer's own variables, then its sublayers that hold any, in Keras's order.
 
     A plug-in's part that has no name of its own takes that of its attribute, or failing that, its place.
     """
-    parts = [*_own_variables(layer), *(each for each in sublayers(layer) if each.variables)]
+    children, held = sublayers(layer), sorted(attributes(layer), key=lambda pair: ".".join(pair[0]))
+    # A variable that is an attribute of this layer is its own, even if a sublayer holds it too.
+    below = {id(variable) for child in children for variable in child.variables} - {id(value) for _, value in held}
+    own = {id(variable): variable for variable in layer.variables if id(variable) not in below}
+    parts = [*own.values(), *(child for child in children if child.variables)]
     uses = Counter(part.name for part in parts)
-    attributes = {id(value): name for name, value in sorted(_attributes(vars(layer)), key=lambda pair: pair[0])}
+    public = {id(value): ".".join(path) for path, value in held if not any(key.startswith("_") for key in path)}
     is_built_in = type(layer).__module__.startswith("tf_seg.")
 
     def name(place: int, part: keras.Layer | keras.Variable) -> str:
@@ -40,7 +39,7 @@ def named_parts(layer: keras.Layer) -> Parts:
             return "segmenter"
         if uses[part.name] == 1 and (is_built_in or not _has_automatic_name(part)):
             return part.name
-        if (attribute := attributes.get(id(part))) is None:
+        if (attribute := public.get(id(part))) is None:
             return f"#{place}"
         is_taken = attribute in uses and attribute != part.name
         return f".{attribute}" if is_taken else attribute
@@ -87,28 +86,6 @@ def named_state(model: SegmentationModel) -> Variables:
     return {names[id(variable)]: variable for variable in model.state_variables}
 
 
-def _own_variables(layer: keras.Layer) -> list[keras.Variable]:
-    """Keras lists them first, and does not repeat one that a sublayer holds too."""
-    variables = {id(variable): variable for variable in layer.variables}
-    below = {id(variable): variable for sublayer in sublayers(layer) for variable in sublayer.variables}
-    own: list[keras.Variable] = []
-    while variables and list(variables) != list(below):
-        own.append(variables.pop(next(iter(variables))))
-        below.pop(id(own[-1]), None)
-    return own
-
-
 def _has_automatic_name(part: keras.Layer | keras.Variable) -> bool:
     kind = re.sub(r"[\W_]", "", type(part).__name__.lower())
     return bool(re.fullmatch(rf"{kind}\d*", part.name.replace("_", "")))
-
-
-def _attributes(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """What the public attributes hold, with the items of lists and dictionaries as `blocks.0`."""
-    for key, value in values.items():
-        if str(key).startswith("_"):
-            continue
-        if isinstance(value, Mapping | list | tuple):
-            yield from _attributes(value if isinstance(value, Mapping) else dict(enumerate(value)), f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value.state if isinstance(value, keras.random.SeedGenerator) else value

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 
 from tf_seg.errors import TfSegError
-from tf_seg.layers.batch_norm import BatchNorm
 from tf_seg.models import format1, model_class
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.base import SegmentationModel
@@ -66,14 +65,6 @@ def load_state(model: SegmentationModel, arrays: Mapping[str, np.ndarray], path:
 
 def values(variables: Variables) -> dict[str, np.ndarray]:
     return {name: variable.numpy() for name, variable in variables.items()}
-
-
-def reset_statistics(model: keras.Model) -> None:
-    """Makes each batch norm that is not frozen measure its statistics anew, from the next batch on."""
-    for layer in model._flatten_layers():
-        # One that a plug-in has replaced is never built.
-        if isinstance(layer, BatchNorm) and layer.trainable and layer.built:
-            layer.reset()
 
 
 def _renamed(arrays: Mapping[str, np.ndarray], names: list[str], path: Path) -> dict[str, np.ndarray]:

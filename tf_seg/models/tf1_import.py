@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_seg.errors import TfSegError
 from tf_seg.layers import BatchNorm, DilatedResidualBlock, Unit
+from tf_seg.layers.nesting import all_layers
 from tf_seg.models.ganet import GANet
 from tf_seg.models.randlanet import RandLANet
 
@@ -54,7 +55,7 @@ def import_checkpoint(prefix: str | Path, ratios: Sequence[int] | None = None, n
             f"{prefix} holds {extra[0]}, which the original network lacks. "
             "Only the authors' unmodified networks can be imported."
         )
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if isinstance(layer, BatchNorm):
             layer.updates.assign(SETTLED_UPDATES)
     return model

@@ -13,10 +13,11 @@ import tensorflow as tf
 
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.scores import Scores
+from tf_seg.layers.batch_norm import reset_statistics
 from tf_seg.models import format1
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.names import named_state, named_weights
-from tf_seg.models.saved import create_model, load_state, reset_statistics, values
+from tf_seg.models.saved import create_model, load_state, values
 from tf_seg.pipeline.batches import batches
 from tf_seg.pipeline.cache import PreparedCloud
 from tf_seg.pipeline.samplers import SAMPLERS, Entry

@@ -6,9 +6,10 @@ import re
 import numpy as np
 
 from tf_seg.errors import TfSegError
+from tf_seg.layers.batch_norm import reset_statistics
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.names import named_weights
-from tf_seg.models.saved import load_model, reset_statistics, values
+from tf_seg.models.saved import load_model, values
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.features import column_names
 
