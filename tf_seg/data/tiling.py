@@ -27,6 +27,7 @@ FARTHEST = 4 * REACH
 """Grid cells from the origin beyond which the grid no longer works."""
 LAS_NOISE = (7, 18)
 _SAMPLE_POINTS = 2**17
+_SPACING_POINTS = 2**15
 
 
 class Points(NamedTuple):
@@ -55,7 +56,7 @@ class Tile(NamedTuple):
 
 def usable(cloud: Cloud, settings: VoxelSettings) -> np.ndarray:
     """Which points the network sees: not those that are withheld, noise, dropped, or without finite coordinates."""
-    keep = np.isfinite(cloud.xyz[:, 0] + cloud.xyz[:, 1] + cloud.xyz[:, 2])
+    keep = cloud.finite
     dropped = set(settings.drop)
     if "withheld" in cloud.fields:  # Only LAS has this flag, and only there do 7 and 18 mean noise.
         keep &= cloud.fields["withheld"] == 0
@@ -120,8 +121,9 @@ class TiledCloud(AbstractContextManager):
 
     @cached_property
     def spacing(self) -> float:
-        """The typical distance between neighbouring points, estimated from the sample."""
-        return point_spacing(self.sample) * (len(self.sample) / self.size) ** 0.5
+        """The typical distance between neighbouring points: that of a sample, scaled as on a surface. 0 if empty."""
+        sample = self.sample[:: len(self.sample) // _SPACING_POINTS + 1]
+        return point_spacing(sample) * (len(sample) / max(self.size, 1)) ** 0.5
 
     def check_labels(self) -> list[str]:
         """Refuses a cloud without labels, and returns a warning for each code that the settings do not declare."""
@@ -178,7 +180,7 @@ class TiledCloud(AbstractContextManager):
         part = Points(chunk.metres, read_columns(chunk, self.settings.features), codes, rows)
         self.count += len(chunk)
         if not (keep := usable(chunk, self.settings)).all():
-            self.invalid += int((~np.isfinite(chunk.xyz[~keep]).all(axis=1)).sum())
+            self.invalid += int((~chunk.finite).sum())
             part = part.take(keep)
         self.size += len(part.rows)
         self._peak = max(self._peak, float(part.columns[:, self._color].max(initial=0)))
@@ -191,7 +193,10 @@ class TiledCloud(AbstractContextManager):
             self._store("all", self._held.pop(0))
 
     def _draw_sample(self, xyz: np.ndarray) -> None:
-        """Keeps about one point in `_stride`, and doubles that whenever the sample grows too large."""
+        """Keeps about one point in `_stride`, and doubles that whenever the sample grows too large.
+
+        This draw fixes the cloud's origin and tiles, so any other, such as a `RandomSample`, gives a run other labels.
+        """
         while self.size / self._stride > _SAMPLE_POINTS:
             self.sample, self._stride = self.sample[::2], self._stride * 2
         drawn = self._random.choice(len(xyz), -(-len(xyz) // self._stride), replace=False, shuffle=False)

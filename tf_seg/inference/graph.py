@@ -12,7 +12,7 @@ from tf_seg.inference.cover import Plan, cover, find_members
 from tf_seg.pipeline.crops import crop_shape, draw
 from tf_seg.pipeline.inputs import Geometry, encode, frame, network_inputs, pad_first
 from tf_seg.pipeline.origin import localize, tile_origin
-from tf_seg.pipeline.voxels import Voxels, leaf_boxes, spacing, voxelize
+from tf_seg.pipeline.voxels import Voxels, leaf_boxes, voxelize
 from tf_seg.settings import Run
 
 WHOLE = np.empty((0, 3))
@@ -20,11 +20,10 @@ WHOLE = np.empty((0, 3))
 
 
 class Votes(NamedTuple):
-    """`values` `[voxels, width]`; the voxel `nearest` to each core point; the point `spacing`; the `crops` run."""
+    """`values` `[voxels, width]`; the voxel `nearest` to each core point; the `crops` run."""
 
     values: tf.Tensor
     nearest: tf.Tensor
-    spacing: tf.Tensor
     crops: tf.Tensor
 
 
@@ -52,7 +51,7 @@ class TileGraph:
         wanted = tf.math.bincount(nearest, minlength=tf.shape(voxels.xyz)[0]) > 0
         plan = cover(voxels.xyz, leaf_boxes(voxels.xyz), wanted, votes, self.run.settings)
         values = self.vote(voxels, room, plan._replace(seeds=tf.bitwise.bitwise_xor(plan.seeds * 7919, seed)))
-        return Votes(values, nearest, spacing(voxels.xyz, tf.shape(xyz)[0]), tf.size(plan.seeds))
+        return Votes(values, nearest, tf.size(plan.seeds))
 
     def reduce(
         self, xyz: tf.Tensor, columns: tf.Tensor, outline: tf.Tensor, core: tf.Tensor

@@ -18,7 +18,6 @@ from tf_seg.inference.regular import regular_plan
 from tf_seg.io import Cloud
 from tf_seg.models.saved import load_model
 from tf_seg.pipeline.origin import cloud_origin, shared_axes
-from tf_seg.pipeline.voxels import spacing
 from tf_seg.settings import Run
 from tf_seg.settings.features import column_names
 from tf_seg.settings.run import Weights
@@ -107,12 +106,10 @@ class Segmenter:
             raise TfSegError(f"votes is {votes}. Every point needs at least 1.")
         if voting == "regular" and self.settings.crop != "ball":
             raise TfSegError("Regular voting is RandLA-Net's, and needs a run with crop=ball. Use the cover.")
-        warned = False
+        self._check_spacing(tiled)
         for core, inputs in self._tiles(tiled, context):
             result = self._cover(*inputs, votes, seed) if voting == "cover" else self._regular(inputs, votes, seed)
             self.crops_run += int(result.crops)
-            self._refuse_other_units(tiled, float(result.spacing))
-            warned = warned or (len(core.rows) > 1000 and self._warn_of_spacing(tiled.name, float(result.spacing)))
             yield LabelledTile(core, result.values.numpy(), result.nearest.numpy())
 
     def attention(self, cloud: Cloud) -> dict[str, np.ndarray]:
@@ -184,26 +181,21 @@ class Segmenter:
         voxels, nearest, room = reduce(*inputs)
         plan = regular_plan(voxels.xyz, votes, seed, self.settings)
         values = vote(voxels, room, plan, self.settings.vote_smoothing)
-        return Votes(values, nearest, spacing(voxels.xyz, len(inputs[0])), len(plan.seeds))
+        return Votes(values, nearest, len(plan.seeds))
 
-    def _refuse_other_units(self, tiled: TiledCloud, tile_spacing: float) -> None:
-        """A tile may hold nothing but strays, so the whole cloud decides."""
+    def _check_spacing(self, tiled: TiledCloud) -> None:
+        """Warns of a density unlike the training data's, and refuses one that only a mistake of units explains."""
         trained = self.run.spacing
-        if trained and tiled.size > 1000 and tile_spacing > _SPARSEST * trained and tiled.spacing > _SPARSEST * trained:
+        if not trained or tiled.size <= 1000:
+            return
+        finding = f"{tiled.name} has a point every {tiled.spacing:.3g} m, but the model was trained at {trained:.2g} m."
+        if tiled.spacing > _SPARSEST * trained:
             raise TfSegError(
-                f"{tiled.name} has a point every {tiled.spacing:.3g} m, but the model was trained at {trained:.2g} m."
-                " If its coordinates are not in metres, name their unit, as in --units mm; or train on similar data."
+                f"{finding} If its coordinates are not in metres, name their unit, as in --units mm;"
+                " or train on similar data."
             )
-
-    def _warn_of_spacing(self, name: str, found: float) -> bool:
-        trained = self.run.spacing
-        if not trained or trained / 5 < found < trained * 3 / (1 - self.settings.thinning) ** 0.5:
-            return False
-        logger.warning(
-            f"{name} has a point every {found:.2g} m, but the model was trained at {trained:.2g} m."
-            " Check the file's units, or train on similar data."
-        )
-        return True
+        if not trained / 5 < tiled.spacing < trained * 3 / (1 - self.settings.thinning) ** 0.5:
+            logger.warning(f"{finding} Check the file's units, or train on similar data.")
 
 
 def load(run: str | Path, weights: Weights | None = None) -> Segmenter:

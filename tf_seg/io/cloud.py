@@ -100,6 +100,12 @@ class Cloud:
         axes, signs = UPRIGHT[self.up]
         return (self.xyz if axes[2] == 2 else self.xyz.take(axes, axis=1)) * np.multiply(self.units, signs)
 
+    @property
+    def finite(self) -> np.ndarray:
+        """`[N]`, whether all three coordinates of each point are finite."""
+        x, y, z = np.isfinite(self.xyz).T
+        return x & y & z
+
     @staticmethod
     def concatenate(clouds: Iterable[Cloud]) -> Cloud:
         """Joins clouds in order, with the attributes that all of them have. Mixed frames become metres with z up."""

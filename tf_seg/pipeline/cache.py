@@ -21,7 +21,7 @@ from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.pipeline.descriptors import context_needed
 from tf_seg.pipeline.origin import cloud_origin, localize
-from tf_seg.pipeline.voxels import LEAF, leaf_boxes, spacing, voxelize
+from tf_seg.pipeline.voxels import LEAF, leaf_boxes, voxelize
 from tf_seg.progress import progress_bar
 from tf_seg.settings.features import column_names
 from tf_seg.settings.schema import ColumnSettings, VoxelSettings
@@ -115,12 +115,12 @@ def _reducer(settings: VoxelSettings) -> Callable:
     @tf.function(autograph=False)
     def reduce(
         xyz: tf.Tensor, columns: tf.Tensor, labels: tf.Tensor, origin: tf.Tensor, bounds: tf.Tensor
-    ) -> tuple[tf.Tensor, ...]:
+    ) -> tf.Tensor:
         voxels = voxelize(localize(xyz, origin, settings), columns, labels, settings)
         rows = tf.concat([voxels.xyz, voxels.columns, tf.cast(voxels.labels[:, None], tf.float32)], axis=1)
         low, high = tf.unstack(localize(bounds, origin, settings))
         owned = tf.reduce_all((low <= voxels.measured) & (voxels.measured < high), axis=1)
-        return rows[owned], spacing(voxels.xyz, tf.shape(xyz)[0])
+        return rows[owned]
 
     return reduce.get_concrete_function(
         tf.TensorSpec([None, 3], tf.float64),
@@ -160,7 +160,7 @@ def _write_voxels(tiled: TiledCloud, folder: Path, reduce: Callable) -> dict:
     settings = tiled.settings
     classes = settings.class_table
     pending = np.empty((0, 4 + settings.num_columns), np.float32)
-    counts, moments, spacings = np.zeros(len(classes) + 1, np.int64), np.zeros((2, settings.num_columns)), []
+    counts, moments = np.zeros(len(classes) + 1, np.int64), np.zeros((2, settings.num_columns))
 
     def append(rows: np.ndarray) -> None:
         bins = np.arange(len(rows)) // LEAF * len(counts) + rows[:, -1].astype(np.int64) % len(counts)
@@ -173,20 +173,18 @@ def _write_voxels(tiled: TiledCloud, folder: Path, reduce: Callable) -> dict:
                 file.write(np.ascontiguousarray(array, np.float32).data)
 
     origin = cloud_origin(tiled) if tiled.size else None
-    for (xyz, columns, codes, _), core, bounds in tiled.tiles(context_needed(settings)):
-        rows, gap = reduce(xyz, columns, classes.encode(codes), origin, bounds)
-        spacings.append((float(gap), core))
+    for (xyz, columns, codes, _), _, bounds in tiled.tiles(context_needed(settings)):
+        rows = reduce(xyz, columns, classes.encode(codes), origin, bounds)
         pending = np.concatenate([pending, rows.numpy()])
         if whole := len(pending) // LEAF * LEAF:
             append(pending[:whole])
             pending = pending[whole:]
     if len(pending):
         append(pending)
-    gaps, sizes = zip(*spacings or [(0, 1)], strict=True)
     return {
         "size": int(counts.sum()),
         "class_counts": counts.tolist(),
         "moments": moments.tolist(),
-        "spacing": float(np.quantile(gaps, 0.5, weights=sizes, method="inverted_cdf")),
+        "spacing": tiled.spacing,
         "file_sizes": {path.name: path.stat().st_size for path in folder.iterdir()},
     }

@@ -1,6 +1,5 @@
 """From raw points to voxels, in an order that makes crops cheap to find. Training and inference share this graph."""
 
-import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -47,16 +46,6 @@ def leaf_rows(leaves: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """The rows of ascending `leaves`, in a cloud of `count` voxels."""
     rows = tf.reshape(leaves[:, None] * LEAF + tf.range(LEAF), [-1])
     return rows[: tf.size(rows) - tf.maximum(tf.reduce_max(leaves * LEAF + LEAF), count) + count]
-
-
-def spacing(xyz: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
-    """The side of the square of surface that a typical point has to itself, from the voxels that `points` fell in."""
-    per_voxel = tf.cast(points / tf.shape(xyz)[0], tf.float32)
-    leaves = tf.unique(tf.range(0, tf.shape(xyz)[0], tf.shape(xyz)[0] // 16 + 1) // LEAF).y
-    xyz = tf.gather(xyz, leaf_rows(leaves, tf.shape(xyz)[0]))
-    farthest = tf_ops.knn(xyz[None], xyz[None, ::16], 16)[0, :, -1]
-    radii = tf.norm(tf.gather(xyz, farthest) - xyz[::16], axis=1)
-    return tf.raw_ops.NthElement(input=radii, n=tf.size(radii) // 2) * tf.sqrt(math.pi / 16 / per_voxel)
 
 
 def _z_order(xyz: tf.Tensor, size: float) -> tf.Tensor:
