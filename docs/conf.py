@@ -32,6 +32,9 @@ html_theme = "furo"
 html_title = f"{project} {release}"
 html_show_copyright = False
 html_copy_source = False
+html_static_path = ["wide.css"]
+html_css_files = ["wide.css"]
+smartquotes = False  # They would make a dash of an option's two hyphens.
 
 
 def add_contents(app, page, source):
