@@ -40,7 +40,7 @@ def serve(folder: Path, points: Path, repeats: int) -> None:
 def compare(run: str, file: Path, python: str, repeats: int, scratch: Path) -> None:
     import tf_seg
     from tf_seg.data.tiling import usable
-    from tf_seg.inference.export import serving_inputs
+    from tf_seg.inference.serving import serving_inputs
 
     segmenter, cloud = tf_seg.load(run), tf_seg.read_cloud(file)
     cloud = cloud[usable(cloud, segmenter.settings)]

@@ -106,7 +106,7 @@ def served(run: Path, clouds: Sequence[Cloud]) -> Iterable[float]:
     tf_seg.export(run, run / "export")
     import tensorflow as tf
 
-    from tf_seg.inference.export import MAX_POINTS
+    from tf_seg.inference.serving import MAX_POINTS
 
     model = tf.saved_model.load(str(run / "export"))
 

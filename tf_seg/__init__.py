@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tf_seg.io import write_cloud as write_cloud
     from tf_seg.models import build_model as build_model
     from tf_seg.models.tf1_import import import_checkpoint as import_checkpoint
+    from tf_seg.report.view import view as view
     from tf_seg.training.job import train as train
     from tf_seg.tuning.hypermodel import HyperModel as HyperModel
     from tf_seg.tuning.search import tune as tune
@@ -33,6 +34,7 @@ _MODULES = {
     "read_cloud": "io",
     "train": "training.job",
     "tune": "tuning.search",
+    "view": "report.view",
     "write_cloud": "io",
 }
 __all__ = list(_MODULES)

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 import tf_seg
 from tf_seg.data import Source
 from tf_seg.data.tiling import TiledCloud
-from tf_seg.inference.regular import _Unlabelled
+from tf_seg.inference.regular_voting import _Unlabelled
 from tf_seg.io import Cloud
 from tf_seg.pipeline import cache
 from tf_seg.pipeline.batches import batches

@@ -9,8 +9,8 @@ from scipy.special import softmax
 import tf_seg
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
-from tf_seg.inference.cover import Plan
-from tf_seg.inference.graph import WHOLE, TileGraph
+from tf_seg.inference.crop_plan import CropPlan
+from tf_seg.inference.tile_graph import WHOLE, TileGraph
 from tf_seg.io import Cloud
 from tf_seg.settings import Run, Settings
 from tf_seg_datasets.demo import generate_room
@@ -69,7 +69,7 @@ def test_the_cover_averages_logits_and_the_original_probabilities(tmp_path, smoo
     graph = TileGraph(run, lambda xyz, size: {}, lambda inputs: inputs["features"], 3, tf.nn.softmax)
     voxels, _, room = graph.reduce(tf.zeros([1, 3], tf.float64), tf.zeros([1, 0]), WHOLE, 1)
     logits = np.float32([[3, 0, 0], [0, 0, 1]])
-    found = graph.vote(voxels, room, Plan(voxels.xyz - logits, tf.range(2), tf.zeros(2, tf.int32)), smoothing)
+    found = graph.vote(voxels, room, CropPlan(voxels.xyz - logits, tf.range(2), tf.zeros(2, tf.int32)), smoothing)
     expected = np.average(softmax(logits, axis=1), 0, [1, 2]) if smoothing else softmax(logits.mean(axis=0))
     np.testing.assert_allclose(found[0], expected, rtol=1e-5)
 

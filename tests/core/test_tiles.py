@@ -10,8 +10,8 @@ import tf_seg
 from tf_seg.data import Source
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
-from tf_seg.inference.graph import TileGraph
 from tf_seg.inference.segmenter import Segmenter
+from tf_seg.inference.tile_graph import TileGraph
 from tf_seg.io import Cloud
 from tf_seg.pipeline import cache
 from tf_seg.settings import Run, Settings

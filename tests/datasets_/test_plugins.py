@@ -42,7 +42,7 @@ def test_plugins_train_resume_evaluate_and_cross_validate(orchard, tmp_path, tin
     assert run.settings.model_options["strength"] == 0.5
     evaluation = tf_seg.evaluate(run.path)
     assert evaluation.scores.miou > 80
-    keep(run, evaluation, report=False)
+    keep(run, evaluation)
 
     # The folder is now as an interruption after the first fold leaves it.
     trained_at = run.checkpoint.stat().st_mtime_ns

@@ -25,7 +25,7 @@ def add_result(to, right, voting="cover"):
     scores = Scores(["a", "b"], np.array([[right, 100 - right], [100 - right, right]]))
     method = {"data": "d", "split": "test", "data_id": "d", "voting": voting, "votes": 1, "parameters": 1234}
     evaluation = Evaluation(scores, {}, method | {"weights_id": weights_id(to)}, {"noisy_labels": [3, 100]})
-    return keep(to, evaluation, report=False)
+    return keep(to, evaluation)
 
 
 def test_runs_that_differ_only_in_seed_share_a_row(tmp_path, monkeypatch, capsys):

@@ -15,7 +15,7 @@ from tf_seg.evaluation.sample import Sample
 from tf_seg.evaluation.scores import Scores
 from tf_seg.io import Cloud
 from tf_seg.models.saved import create_model
-from tf_seg.report.evaluation import write_report
+from tf_seg.report.scores_page import write_report
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve
 from tf_seg_datasets.demo import generate_room
@@ -57,6 +57,11 @@ def picture(page, layer):
 
 
 @pytest.fixture(scope="module")
+def segmenter(demo_run):
+    return tf_seg.load(demo_run.path)
+
+
+@pytest.fixture(scope="module")
 def evaluated(demo_run, tmp_path_factory):
     """A copy of the run that has been scored on two text files, in feet, and the clouds in them."""
     folder = tmp_path_factory.mktemp("evaluated")
@@ -69,9 +74,9 @@ def evaluated(demo_run, tmp_path_factory):
     return folder, clouds
 
 
-def test_files_are_scored_as_the_prediction_of_their_points(evaluated):
+def test_files_are_scored_as_the_prediction_of_their_points(evaluated, segmenter):
     folder, clouds = evaluated
-    result, segmenter = json.loads((folder / "scores.json").read_text()), tf_seg.load(folder / "run")
+    result = json.loads((folder / "scores.json").read_text())
     expected = sum(confusion_matrix(cloud.labels, segmenter.predict(cloud).labels, labels=range(7)) for cloud in clouds)
     np.testing.assert_array_equal(np.sum(result["confusion"], axis=1), expected.sum(axis=1))
     assert result["oa"] == pytest.approx(100 * expected.trace() / expected.sum(), abs=1)
@@ -82,7 +87,7 @@ def test_files_are_scored_as_the_prediction_of_their_points(evaluated):
 def test_an_output_never_replaces_an_input_or_an_unrelated_file(evaluated):
     folder, _ = evaluated
     (folder / "notes.json").write_text("[]")
-    assert "add --overwrite" in command("evaluate", folder / "run", "--json", folder / "notes.json")
+    assert "Replace it with --overwrite" in command("evaluate", folder / "run", "--json", folder / "notes.json")
     assert "not a .html file" in command("view", folder / "a.txt", "--out", folder / "a.txt", "--overwrite")
 
 
@@ -136,7 +141,21 @@ def test_view_shows_a_cloud_of_one_point_and_one_with_strays(tmp_path, page):
         page.goto((tmp_path / f"{name}.html").as_uri())
         picture(page, "height")
     assert f"{len(room):,} of {len(room) + 2:,} points" in page.inner_text(".viewer")
-    assert "add --overwrite" in command("view", tmp_path / "one.npy", "--out", tmp_path / "one.html")
+    assert "Replace it with --overwrite" in command("view", tmp_path / "one.npy", "--out", tmp_path / "one.html")
+
+
+def test_a_view_shows_inline_in_a_sandbox_and_keeps_names_as_text(segmenter, tmp_path, page):
+    room = generate_room(0)[::50]
+    tf_seg.write_cloud(room, path := tmp_path / '"><img src=x>&amp;.ply')
+    assert tf_seg.view(tf_seg.Cloud(room.xyz)).layers == ["height"]
+    inline = tf_seg.view(path, segmenter)
+    assert inline.layers == tf_seg.view(room, segmenter).layers
+    assert inline.layers == ["colour", "height", "truth", "prediction", "errors", "confidence"]
+    page.set_content(inline._repr_html_())
+    frame = page.frames[1]
+    assert picture(frame, "truth") != picture(frame, "prediction")
+    assert frame.title() == path.name and frame.evaluate("origin") == "null"
+    assert page.locator("img").count() == frame.locator("img").count() == 0
 
 
 def test_view_with_a_run_colours_by_attention(tmp_path, tiny, page):

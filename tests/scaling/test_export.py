@@ -10,7 +10,7 @@ import tensorflow as tf
 import tf_seg
 from tf_seg.cli import main
 from tf_seg.errors import TfSegError
-from tf_seg.inference import export as exporting
+from tf_seg.inference import serving
 from tf_seg.models import saved
 from tf_seg.models.base import SegmentationModel
 from tf_seg.settings import Run, Settings
@@ -136,7 +136,7 @@ def test_a_plug_in_serves_raw_fields_and_refuses_what_it_cannot_label(tmp_path, 
     assert serve([8])["labels"].numpy().tolist() == [0]
     assert serve([0])["labels"].numpy()[0] in table["codes"]
     for message, arguments in {
-        "more than 5,000,000 points": {"rows": np.zeros(exporting.MAX_POINTS + 1, int)},
+        "more than 5,000,000 points": {"rows": np.zeros(serving.MAX_POINTS + 1, int)},
         "spans more than 2,621 m": {"xyz": xyz * [1, 3000, 1]},
         "intensity must have one row": {"intensity": fields["intensity"][1:]},
         "colors are all zero": {"colors": 0 * colors},
@@ -175,7 +175,7 @@ def test_an_export_that_fails_its_check_leaves_the_earlier_one(tmp_path, plug_in
 
 
 def test_only_an_export_is_overwritten_and_only_when_asked(exported, demo_run):
-    with pytest.raises(TfSegError, match="--overwrite"):
+    with pytest.raises(TfSegError, match="`overwrite=True`"):
         tf_seg.export(demo_run.path, exported)
-    with pytest.raises(TfSegError, match="something other than an export"):
+    with pytest.raises(TfSegError, match="not an empty folder, nor an export"):
         tf_seg.export(demo_run.path, demo_run.path, overwrite=True)

@@ -56,7 +56,7 @@ def test_an_interrupted_search_runs_each_trial_once_and_finds_the_peak(tmp_path,
     pretend.interrupt_at = stop
     with pytest.raises(KeyboardInterrupt):
         tf_seg.tune(out, **arguments, **SMALL, ratios=[4])
-    with pytest.raises(TfSegError, match="--resume"):
+    with pytest.raises(TfSegError, match="`resume=True`"):
         tf_seg.tune(out, **arguments, **SMALL, ratios=[4])
     with pytest.raises(TfSegError, match=r"started with ratios=\[4\]"):
         tf_seg.tune(out, **arguments, **SMALL, ratios=[2], resume=True)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tf_seg.cli.evaluate import Overwrite, require_free
+from tf_seg.cli.evaluate import Overwrite
+from tf_seg.occupancy import file_kind, require_free
 
 
 def compare(
@@ -15,8 +16,9 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Show several runs in one table, with the mean and standard deviation over seeds."""
-    require_free(json_file, ".json", overwrite)
-    require_free(markdown, ".md", overwrite)
+    for path, suffix in ((json_file, ".json"), (markdown, ".md")):
+        if path:
+            require_free(path, file_kind(suffix), overwrite)
     from rich import box
     from rich.table import Column, Table
 

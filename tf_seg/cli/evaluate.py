@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from tf_seg.cli import options
 from tf_seg.errors import TfSegError, printable
-
-if TYPE_CHECKING:
-    from tf_seg.io import ReadOptions
 
 Voting = Annotated[Literal["cover", "regular"], Option(help="regular is the original RandLA-Net's.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output files that exist.")]
@@ -47,50 +44,20 @@ def evaluate(
         count = submit(run, submission, data_root, weights, votes, voting)
         print(f"Wrote the labels of {count:,} clouds in {printable(submission)}. Zip its contents for the server.")
         return
-    require_free(json_file, ".json", overwrite or _holds_scores(json_file))
-    require_free(report, ".html", overwrite)
-    from tf_seg.evaluation import protocol, results
-    from tf_seg.report.evaluation import write_report
+    from tf_seg.evaluation.protocol import evaluate
+    from tf_seg.io import ReadOptions
+    from tf_seg.io.fields import split_names
+    from tf_seg.report.scores_page import EvaluationFiles
     from tf_seg.settings import Run
 
-    reading = read_options(columns, units, label_field)
-    evaluation = protocol.evaluate(run, files or (), data_root, weights, votes, voting, reading)
-    result, opened = evaluation.to_json(), Run.open(run)
-    print_scores(result)
-    folder = results.keep(opened, evaluation, report=not (no_report or report))
-    if json_file:
-        results.write_json(json_file, result)
-    if report:
-        write_report(report, result, opened, evaluation.samples)
-    if saved := [path for path in (*sorted(folder.glob("[!.]*") if folder else ()), json_file, report) if path]:
+    outputs = EvaluationFiles(json_file, report or not no_report, overwrite)
+    reading = ReadOptions(split_names(columns), units, label_field)
+    evaluation = evaluate(run, files or (), data_root, weights, votes, voting, reading)
+    print_scores(evaluation.to_json())
+    if saved := outputs.save(Run.open(run), evaluation):
         print("Saved " + ", ".join(map(printable, saved)))
     else:
         print("To save these results, add --json FILE or --report FILE.")
-
-
-def read_options(columns: str | None, units: str | None, label_field: str | None) -> ReadOptions:
-    from tf_seg.data.files import split_names
-    from tf_seg.io import ReadOptions
-
-    return ReadOptions(split_names(columns), units, label_field)
-
-
-def require_free(path: Path | None, suffix: str, overwrite: bool) -> None:
-    """Refuses an output that exists, before any work. A file of another type, such as an input, is never replaced."""
-    if path is None or not path.exists():
-        return
-    if not path.is_file() or (path.suffix.lower() != suffix and path.stat().st_size):
-        raise TfSegError(f"{path} exists and is not a {suffix} file. Choose another name.")
-    if not overwrite and path.stat().st_size:
-        raise TfSegError(f"{path} exists. Choose another name, or add --overwrite.")
-
-
-def _holds_scores(path: Path | None) -> bool:
-    """Earlier scores may be replaced without asking, since their run keeps them too."""
-    if path is None or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(10) == b'{\n "miou":'
 
 
 def print_scores(result: Mapping[str, Any]) -> None:

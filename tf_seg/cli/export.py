@@ -17,16 +17,14 @@ def export(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
 ) -> None:
     """Write a SavedModel that labels raw points with TensorFlow alone."""
-    from tf_seg.inference.export_folder import LIBRARY, require_free
+    from tf_seg.inference.export import LIBRARY, export
     from tf_seg.progress import console
     from tf_seg.settings import Run
 
-    settings = Run.open(run).settings
-    require_free(out, overwrite)
-    from tf_seg.inference import export as exporting
+    agreement = export(run, out, weights, votes, custom_ops, overwrite)
+    from tf_seg.inference.serving import input_columns
 
-    agreement = exporting.export(run, out, weights, votes, custom_ops, overwrite)
     console.print(f"Exported to {out}. It agrees with predict on {agreement:.2%} of a probe cloud.")
-    console.print(f"serving_default takes {', '.join(['xyz', *exporting.input_columns(settings)])}.")
+    console.print(f"serving_default takes {', '.join(['xyz', *input_columns(Run.open(run).settings)])}.")
     if custom_ops:
         console.print(f"Call tf.load_op_library on {out.absolute() / LIBRARY} before loading it.")

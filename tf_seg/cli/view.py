@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tf_seg.cli import options
-from tf_seg.cli.evaluate import Overwrite, read_options, require_free
+from tf_seg.cli.evaluate import Overwrite
 
 
 def view(
@@ -22,9 +22,17 @@ def view(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a 3D view of a cloud, as one HTML file that opens offline."""
-    out = out or Path(f"{file.stem}.html")
-    require_free(out, ".html", overwrite)
-    from tf_seg.report.view import write_view
+    from tf_seg.report.view import view
 
-    write_view(file, out, run, read_options(columns, units, label_field), attention=not no_attention)
+    out = out or Path(f"{file.stem}.html")
+    view(
+        file,
+        run,
+        out,
+        attention=not no_attention,
+        overwrite=overwrite,
+        columns=columns,
+        units=units,
+        label_field=label_field,
+    )
     print(f"Open {out.resolve().as_uri()}")

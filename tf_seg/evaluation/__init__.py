@@ -1,1 +1,1 @@
-"""Scores, benchmark protocols and the HTML report."""
+"""Scoring runs, comparing them, and writing submissions to benchmarks."""

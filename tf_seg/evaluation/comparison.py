@@ -68,7 +68,7 @@ def _common_results(runs: Sequence[Run]) -> list[Result]:
 
 def _evaluated(run: Run) -> Result:
     evaluation = evaluate(run.path)
-    keep(run, evaluation, report=False)
+    keep(run, evaluation)
     return evaluation.to_json()
 
 

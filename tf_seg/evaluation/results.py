@@ -12,7 +12,6 @@ from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.protocol import Evaluation, digest, weights_id
 from tf_seg.evaluation.scores import Scores, shares
-from tf_seg.report.evaluation import write_report
 from tf_seg.settings import Run
 from tf_seg.settings.run import PRETRAINED
 
@@ -26,8 +25,16 @@ def write_json(path: Path, values: Any) -> None:
     write_text(path, json.dumps(values, indent=1) + "\n")
 
 
-def keep(run: Run, evaluation: Evaluation, report: bool = True) -> Path | None:
-    """Saves the scores and the report in the run, and returns their folder, or None where it cannot be written.
+def holds_scores(path: Path) -> bool:
+    """Whether `path` is a file that `write_json` wrote a `Result` to."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(10) == b'{\n "miou":'
+
+
+def keep(run: Run, evaluation: Evaluation) -> Path | None:
+    """Saves the scores in the run, and returns their folder, or None where it cannot be written.
 
     The folder is named for the scores, so no evaluation replaces a different one.
     """
@@ -37,8 +44,6 @@ def keep(run: Run, evaluation: Evaluation, report: bool = True) -> Path | None:
     folder = run.path / "evaluations" / f"{result['split']}-{digest(result)}"
     try:
         write_json(folder / "scores.json", result)
-        if report:
-            write_report(folder / "report.html", result, run, evaluation.samples)
     except OSError as error:
         logger.warning(f"The results cannot be saved in {run.path}: {error.strerror}.")
         return None

@@ -7,10 +7,9 @@ import numpy as np
 from tf_seg.atomic import replacing
 from tf_seg.data import open_dataset
 from tf_seg.data.tiling import TiledCloud
-from tf_seg.errors import TfSegError
-from tf_seg.inference import Voting
-from tf_seg.inference.destinations import require_folder_name
+from tf_seg.inference import Voting, check_voting
 from tf_seg.inference.disk_column import WINDOW, DiskColumn
+from tf_seg.occupancy import OutputKind, require_free
 from tf_seg.progress import progress_bar
 from tf_seg.scratch import scratch_folder
 from tf_seg.settings import Run
@@ -27,9 +26,8 @@ def submit(
 ) -> int:
     """Writes the submission into a new `folder`, which appears only when it is whole. Returns the number of files."""
     opened = Run.open(run)
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise TfSegError(f"{folder} exists and is not an empty folder. Choose another --submission.")
-    require_folder_name(folder, "a submission is a folder")
+    require_free(folder, OutputKind("a submission", "whole folder", argument="`submission`"))
+    check_voting(opened.settings, votes, voting)
     dataset = open_dataset(opened.settings, data_root)
     sources = dataset.submission_sources()
     from tf_seg.inference.segmenter import Segmenter

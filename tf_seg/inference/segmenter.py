@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from tf_seg.data.tiling import Points, TiledCloud
 from tf_seg.errors import TfSegError
-from tf_seg.inference import Voting
-from tf_seg.inference.graph import WHOLE, TileGraph, Votes
-from tf_seg.inference.regular import regular_plan
+from tf_seg.inference import Voting, check_voting
+from tf_seg.inference.regular_voting import plan_regular
+from tf_seg.inference.tile_graph import WHOLE, TileGraph, Votes
 from tf_seg.io import Cloud
 from tf_seg.models.saved import load_model
 from tf_seg.pipeline.origin import cloud_origin, shared_axes
@@ -102,10 +102,7 @@ class Segmenter:
         self, tiled: TiledCloud, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
     ) -> Iterator[LabelledTile]:
         """Labels a cloud tile by tile. `context` holds points of adjoining clouds within `margin` of it."""
-        if votes < 1:
-            raise TfSegError(f"votes is {votes}. Every point needs at least 1.")
-        if voting == "regular" and self.settings.crop != "ball":
-            raise TfSegError("Regular voting is RandLA-Net's, and needs a run with crop=ball. Use the cover.")
+        check_voting(self.settings, votes, voting)
         self._check_spacing(tiled)
         for core, inputs in self._tiles(tiled, context):
             result = self._cover(*inputs, votes, seed) if voting == "cover" else self._regular(inputs, votes, seed)
@@ -179,7 +176,7 @@ class Segmenter:
     def _regular(self, inputs: TileInputs, votes: int, seed: int) -> Votes:
         reduce, vote = self._regular_steps
         voxels, nearest, room = reduce(*inputs)
-        plan = regular_plan(voxels.xyz, votes, seed, self.settings)
+        plan = plan_regular(voxels.xyz, votes, seed, self.settings)
         values = vote(voxels, room, plan, self.settings.vote_smoothing)
         return Votes(values, nearest, len(plan.seeds))
 

@@ -4,11 +4,9 @@ import html
 import json
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 from typing import Any
 
-from tf_seg.atomic import write_text
 from tf_seg.errors import printable
 
 
@@ -16,15 +14,14 @@ def asset(name: str) -> str:
     return files("tf_seg.report").joinpath("assets", name).read_text(encoding="utf-8")
 
 
-def write_page(path: Path, title: str, data: Mapping[str, Any], scripts: Sequence[str]) -> None:
+def render_page(title: str, data: Mapping[str, Any], scripts: Sequence[str]) -> str:
     """The scripts find `data` in the constant `DATA`, and put its strings on the page as text only."""
-    page = Template(asset("page.html")).substitute(
+    return Template(asset("page.html")).substitute(
         title=html.escape(printable(title)),
         style=asset("page.css"),
         data=json.dumps(_shown(data), allow_nan=False, separators=(",", ":")).replace("<", r"\u003c"),
         scripts="\n".join(f"<script>{script}</script>" for script in (asset("viewer.js"), *scripts)),
     )
-    write_text(path, page)
 
 
 def _shown(value: Any) -> Any:

@@ -7,20 +7,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tf_seg.errors import TfSegError
+from tf_seg.occupancy import OutputKind, require_free
 from tf_seg.settings import Run
 
 LOCK = ".lock"
 
+_RUN = OutputKind("a run", "folder", Run.exists, "Go on with it by `resume=True`")
+
 
 def require_unused(out: Path) -> None:
-    if Run.exists(out):
-        raise TfSegError(f"{out} already holds a run. Go on with it by --resume, or choose another --out.")
-    require_empty(out)
-
-
-def require_empty(out: Path) -> None:
-    if out.is_file() or any(out.glob("[!.]*")):
-        raise TfSegError(f"{out} exists and is not an empty folder. Choose another --out.")
+    require_free(out, _RUN)
 
 
 def open_resumed(out: Path) -> Run | None:

@@ -9,9 +9,9 @@ from typing import Any
 from tf_seg.data import open_dataset
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.protocol import comparable, evaluate
-from tf_seg.evaluation.results import Result, keep, kept_results, pool, write_json
-from tf_seg.inference import Voting
-from tf_seg.report.evaluation import write_report
+from tf_seg.evaluation.results import Result, kept_results, pool, write_json
+from tf_seg.inference import Voting, check_voting
+from tf_seg.report.scores_page import EvaluationFiles, write_report
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_resumed
 from tf_seg.training.folder import busy, require_unused
@@ -33,8 +33,7 @@ def cross_validate(out: Path, chosen: Mapping[str, Any], votes: int = 1, voting:
         require_unused(out)
     if fixed := [key for fold in folds.values() for key in fold if key in chosen]:
         raise TfSegError(f"{fixed[0]} changes from fold to fold, so it cannot be set. Leave it out.")
-    if voting == "regular" and settings.crop != "ball":
-        raise TfSegError("Regular voting is RandLA-Net's, and needs crop=ball. Leave out --voting.")
+    check_voting(settings, votes, voting)
     from tf_seg.training.cluster import claimed
 
     with claimed(out):
@@ -69,5 +68,5 @@ def _scored(run: Run, votes: int, voting: Voting) -> Result:
         if (result["split"], result["votes"], result["voting"]) == ("test", votes, voting):
             return result
     evaluation = evaluate(run.path, votes=votes, voting=voting)
-    keep(run, evaluation)
+    EvaluationFiles().save(run, evaluation)
     return evaluation.to_json()

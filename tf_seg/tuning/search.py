@@ -11,9 +11,10 @@ from typing import Any, Literal, get_args
 
 from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
+from tf_seg.occupancy import OutputKind, require_free
 from tf_seg.settings.parsing import require_known
 from tf_seg.settings.run import write_config
-from tf_seg.training.folder import exclusive, require_empty
+from tf_seg.training.folder import exclusive
 from tf_seg.tuning.trials import HELD_OUT, Outcome, Trials
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 Method = Literal["hyperband", "bayesian", "random"]
 BEST = "best.yaml"
 _DESCRIPTION = "search.json"
+_SEARCH = OutputKind("a search", "folder", lambda out: (out / _DESCRIPTION).exists(), "Go on with it by `resume=True`")
 _PATIENCE = 600
 """The seconds that a worker waits for its chief to begin."""
 
@@ -50,13 +52,13 @@ def run_search(
     require_known(method, get_args(Method), "a search method")
     worker = _is_worker()
     if not worker:
-        _require_free(out, resume)
+        require_free(out, _SEARCH, resume)
     trials = Trials(out / "runs", chosen, space)
     if method == "hyperband" and "epochs" in trials.space:
         raise TfSegError("Hyperband decides each trial's epochs. Give the most with --set, or use --method bayesian.")
     with contextlib.nullcontext() if worker else exclusive(out):
         if not worker:
-            _require_free(out, resume)
+            require_free(out, _SEARCH, resume)
         return _search(out, trials, method, count, worker)
 
 
@@ -88,13 +90,6 @@ def _is_worker() -> bool:
         if name not in os.environ:
             raise TfSegError(f"KERASTUNER_ORACLE_IP is set, but {name} is not. A shared search needs both.")
     return "chief" not in os.environ["KERASTUNER_TUNER_ID"]
-
-
-def _require_free(out: Path, resume: bool) -> None:
-    if not (out / _DESCRIPTION).exists():
-        require_empty(out)
-    elif not resume:
-        raise TfSegError(f"{out} already holds a search. Go on with it by --resume, or choose another --out.")
 
 
 def _describe(trials: Trials, method: str) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from tf_seg.errors import TfSegError
-from tf_seg.inference.destinations import is_in_place
 from tf_seg.inference.survey.local import Finish
 from tf_seg.inference.survey.one_file import Changes, Labelling, Loan, Task
+from tf_seg.inference.survey.output_paths import is_in_place
 from tf_seg.inference.survey.relabelling import Method
 
 if TYPE_CHECKING:

@@ -15,13 +15,13 @@ import numpy as np
 
 from tf_seg.data.files import count_of
 from tf_seg.errors import TfSegError
-from tf_seg.inference.destinations import destinations, is_folder, is_in_place, parse_format, protect_inputs
 from tf_seg.inference.survey import dask_cluster
 from tf_seg.inference.survey.local import label_here
 from tf_seg.inference.survey.manifest import Manifest
 from tf_seg.inference.survey.margins import Footprint, find_neighbors, footprint
 from tf_seg.inference.survey.one_file import Changes, Loan, OtherFileError, Task, check_file, holds_classes
 from tf_seg.inference.survey.output_folder import exclusive, shared_scratch
+from tf_seg.inference.survey.output_paths import destinations, is_folder, is_in_place, parse_format, protect_inputs
 from tf_seg.inference.survey.relabelling import Method, PredictOptions
 from tf_seg.io import Reader, default_suffix, find_clouds, open_cloud
 from tf_seg.io.units import parse_units

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
-from tf_seg.inference.destinations import is_in_place
 from tf_seg.inference.survey.one_file import Changes, OtherFileError, Task
+from tf_seg.inference.survey.output_paths import is_in_place
 from tf_seg.inference.survey.relabelling import Method, PredictOptions
 from tf_seg.inference.survey.snapshot import Snapshot, status
 from tf_seg.settings.schema import Schema

@@ -16,9 +16,9 @@ from tf_seg.atomic import replacing
 from tf_seg.data.feature_columns import require_features
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
-from tf_seg.inference.destinations import is_in_place
 from tf_seg.inference.disk_column import DiskColumn
 from tf_seg.inference.survey import margins as borders
+from tf_seg.inference.survey.output_paths import is_in_place
 from tf_seg.inference.survey.relabelling import Method
 from tf_seg.io import Cloud, Reader, asprs, check_writable, open_cloud, write_labelled
 from tf_seg.scratch import scratch_folder

@@ -1,4 +1,4 @@
-"""Plans, made up front, whose few crops cover every voxel that wants a label."""
+"""The cover: a plan, made before the network runs, whose few crops cover every voxel that wants a label."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_ops
 from tf_seg.pipeline.crops import Ball, Block, crop_shape
 from tf_seg.pipeline.voxels import leaf_rows
-from tf_seg.settings import Settings
+from tf_seg.settings.schema import VotingSettings
 
 _SAMPLE = 64
 """Voxels that stand for each crop while the centres are placed."""
@@ -15,7 +15,7 @@ _SEEN = 0.05
 """The summed weight below which a voxel has been seen only at the rims of crops, and gets another."""
 
 
-class Plan(NamedTuple):
+class CropPlan(NamedTuple):
     """For each crop its centre, the seed of its shuffle, and which part of the shuffled members it takes."""
 
     centers: tf.Tensor
@@ -23,14 +23,16 @@ class Plan(NamedTuple):
     parts: tf.Tensor
 
 
-def find_members(xyz: tf.Tensor, boxes: tf.Tensor, center: tf.Tensor, settings: Settings) -> tf.Tensor:
+def find_members(xyz: tf.Tensor, boxes: tf.Tensor, center: tf.Tensor, settings: VotingSettings) -> tf.Tensor:
     """The rows of the crop about `center`."""
     shape = crop_shape(settings)
     rows = leaf_rows(shape.leaves(boxes, center, settings.num_points), tf.shape(xyz)[0])
     return tf.gather(rows, shape.members(tf.gather(xyz, rows), center, settings.num_points))
 
 
-def cover(xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor, settings: Settings) -> Plan:
+def plan_cover(
+    xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor, settings: VotingSettings
+) -> CropPlan:
     """Crops that see each `wanted` voxel about `votes` times as often as one pass would."""
     shape = crop_shape(settings)
     if isinstance(shape, Ball):
@@ -39,8 +41,8 @@ def cover(xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor,
 
 
 def _cover_with_balls(
-    xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor, settings: Settings
-) -> Plan:
+    xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor, settings: VotingSettings
+) -> CropPlan:
     targets = tf.boolean_mask(xyz, wanted)
     # A cloud smaller than a crop is seen as often as any other, each time with another shuffle.
     share = tf.shape(targets)[0] / tf.minimum(tf.shape(xyz)[0], settings.num_points)
@@ -68,10 +70,12 @@ def _cover_with_balls(
         shape_invariants=(tf.TensorShape([None, 3]), tf.TensorShape([None]), tf.TensorShape([])),
     )
     seeds = tf.range(tf.shape(centers)[0])
-    return Plan(centers, seeds, tf.zeros_like(seeds))
+    return CropPlan(centers, seeds, tf.zeros_like(seeds))
 
 
-def _patch_center(xyz: tf.Tensor, boxes: tf.Tensor, seen: tf.Tensor, start: tf.Tensor, settings: Settings) -> tf.Tensor:
+def _patch_center(
+    xyz: tf.Tensor, boxes: tf.Tensor, seen: tf.Tensor, start: tf.Tensor, settings: VotingSettings
+) -> tf.Tensor:
     """The unseen voxel in the middle of those about `start`, so that one crop closes the whole gap."""
     rows = find_members(xyz, boxes, start, settings)
     unseen = tf.gather(xyz, tf.boolean_mask(rows, tf.gather(seen, rows) < _SEEN))
@@ -108,8 +112,8 @@ def _nearest(points: tf.Tensor, queries: tf.Tensor) -> tf.Tensor:
 
 
 def _cover_with_blocks(
-    xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor, settings: Settings, shape: Block
-) -> Plan:
+    xyz: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, votes: tf.Tensor, settings: VotingSettings, shape: Block
+) -> CropPlan:
     """A lattice from corner to corner, its blocks overlapping evenly. A full block is labelled in several parts."""
     plan = tf.boolean_mask(xyz, wanted)[:, :2]
     low, high = tf.reduce_min(plan, axis=0), tf.reduce_max(plan, axis=0)
@@ -126,4 +130,4 @@ def _cover_with_blocks(
     parts = -(-tf.map_fn(count, centers, fn_output_signature=tf.int32) // settings.num_points)
     blocks = tf.repeat(tf.range(tf.size(parts)), parts)
     turns = tf.range(tf.size(blocks)) - tf.gather(tf.cumsum(parts, exclusive=True), blocks)
-    return Plan(tf.gather(centers, blocks), blocks, turns)
+    return CropPlan(tf.gather(centers, blocks), blocks, turns)

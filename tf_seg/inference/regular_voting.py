@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_seg.inference.cover import Plan
+from tf_seg.inference.crop_plan import CropPlan
 from tf_seg.pipeline.samplers import RegularSampler
 from tf_seg.pipeline.voxels import leaf_boxes
 from tf_seg.settings import Settings
@@ -22,7 +22,7 @@ class _Unlabelled(NamedTuple):
     leaf_counts: np.ndarray
 
 
-def regular_plan(xyz: tf.Tensor, votes: int, seed: int, settings: Settings) -> Plan:
+def plan_regular(xyz: tf.Tensor, votes: int, seed: int, settings: Settings) -> CropPlan:
     """Crops until the lowest score passes `votes` times `vote_threshold`."""
     cloud = _Unlabelled(len(xyz), [len(xyz)], np.pad(xyz, [(0, 0), (0, 1)]), leaf_boxes(xyz).numpy(), np.empty(0))
     sampler = RegularSampler([cloud], settings)
@@ -32,4 +32,4 @@ def regular_plan(xyz: tf.Tensor, votes: int, seed: int, settings: Settings) -> P
         if sampler.lowest[0] > votes * settings.vote_threshold:
             break
     _, centers, seeds = zip(*entries, strict=True)
-    return Plan(tf.constant(np.stack(centers)), tf.constant(seeds), tf.zeros(len(seeds), tf.int32))
+    return CropPlan(tf.constant(np.stack(centers)), tf.constant(seeds), tf.zeros(len(seeds), tf.int32))

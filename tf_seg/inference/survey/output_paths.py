@@ -1,23 +1,14 @@
 """Where each labelled file goes."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.formats import WRITABLE_SUFFIXES
+from tf_seg.occupancy import require_folder_name
 from tf_seg.settings import Run
-
-# `dtm.tif` and `roofs.3dm` look like files. `classified.v2`, `survey.2024` and `grid_0.5m` do not.
-_FILE_NAME = re.compile(r".+\.(?!v\d)[a-z][a-z\d]{0,7}|.*\D\.\d[a-z]+", re.IGNORECASE | re.DOTALL)
-
-
-def require_folder_name(out: Path, finding: str) -> None:
-    """Refuses to make a folder where the user seems to expect a file."""
-    if _FILE_NAME.fullmatch(out.name) and not out.is_dir():
-        raise TfSegError(f"{out} looks like a file, but {finding}. Choose another name, or make that folder first.")
 
 
 def is_folder(name: str | Path, sources: Sequence[Path], suffix: str | None) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.inference.cover import Plan, cover, find_members
+from tf_seg.inference.crop_plan import CropPlan, find_members, plan_cover
 from tf_seg.pipeline.crops import crop_shape, draw
 from tf_seg.pipeline.inputs import Geometry, encode, frame, network_inputs, pad_first
 from tf_seg.pipeline.origin import localize, tile_origin
@@ -49,7 +49,7 @@ class TileGraph:
         """
         voxels, nearest, room = self.reduce(xyz, columns, outline, core)
         wanted = tf.math.bincount(nearest, minlength=tf.shape(voxels.xyz)[0]) > 0
-        plan = cover(voxels.xyz, leaf_boxes(voxels.xyz), wanted, votes, self.run.settings)
+        plan = plan_cover(voxels.xyz, leaf_boxes(voxels.xyz), wanted, votes, self.run.settings)
         values = self.vote(voxels, room, plan._replace(seeds=tf.bitwise.bitwise_xor(plan.seeds * 7919, seed)))
         return Votes(values, nearest, tf.size(plan.seeds))
 
@@ -64,7 +64,7 @@ class TileGraph:
         room = leaf_boxes(tf.concat([localize(outline, origin, settings), voxels.xyz], axis=0))
         return voxels, tf_ops.knn(voxels.measured[None], xyz[None, :core], 1)[0, :, 0], room
 
-    def vote(self, voxels: Voxels, room: tf.Tensor, plan: Plan, smoothing: float | None = None) -> tf.Tensor:
+    def vote(self, voxels: Voxels, room: tf.Tensor, plan: CropPlan, smoothing: float | None = None) -> tf.Tensor:
         """Each voxel's mean over its crops, weighted towards their centres, or the original's running average."""
         settings = self.run.settings
         size, boxes = settings.num_points, leaf_boxes(voxels.xyz)
