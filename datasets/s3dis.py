@@ -98,7 +98,7 @@ class S3DIS(Dataset):
             raise TfSegError(
                 f"No S3DIS room was found in {self._root}; it should hold Area_1/<room>/Annotations/*.txt and so"
                 " on. Request Stanford3dDataset_v1.2_Aligned_Version at http://buildingparser.stanford.edu/dataset.html"
-                " and give its folder as --data-root."
+                " and give its folder as `data_root`."
             )
         areas: dict[int, list[Source]] = {}
         for folder in folders:

@@ -12,6 +12,7 @@ from filelock import FileLock
 from tf_seg.atomic import replacing
 from tf_seg.data import Dataset, Published, Source, Splits
 from tf_seg.data.dataset import AbsolutePath
+from tf_seg.data.fingerprint import cache_root
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, read_cloud
 from tf_seg.settings.recipes import uses_blocks
@@ -112,9 +113,9 @@ class ScanNet(Dataset):
         path = (self.scene_lists or self._root) / f"scannetv2_{split}.txt"
         if not path.is_file():
             raise TfSegError(
-                f"{path} is missing. --data-root should hold scans/scene0000_00/*.ply and so on, from"
+                f"{path} is missing. `data_root` should hold scans/scene0000_00/*.ply and so on, from"
                 " http://www.scan-net.org, and the scene lists in Tasks/Benchmark of"
-                " https://github.com/ScanNet/ScanNet. For PointNet++'s scannet_train.pickle, add --set pickles=true."
+                " https://github.com/ScanNet/ScanNet. For PointNet++'s scannet_train.pickle, add `pickles=True`."
             )
         return sorted(path.read_text(encoding="utf-8-sig").split())
 
@@ -129,7 +130,7 @@ class ScanNet(Dataset):
         if not sources:
             raise TfSegError(
                 f"{self._root} has none of the scenes {', '.join(scenes[:2])} and so on, in scans/ or scans_test/."
-                " Request them at http://www.scan-net.org, and give their folder as --data-root."
+                " Request them at http://www.scan-net.org, and give their folder as `data_root`."
             )
         if len(sources) < len(scenes):
             logger.warning(f"{self._root} has only {len(sources)} of the {len(scenes)} scenes from {scenes[0]} on.")
@@ -142,10 +143,8 @@ class ScanNet(Dataset):
         if path is None:
             raise TfSegError(
                 f"{self._root} has no {name}. Download the preprocessed ScanNet data that"
-                " https://github.com/charlesq34/pointnet2 links to, and give its folder as --data-root."
+                " https://github.com/charlesq34/pointnet2 links to, and give its folder as `data_root`."
             )
-        from tf_seg.pipeline.cache import cache_root
-
         folder = cache_root() / f"{path.stem}-{path.stat().st_size}-{path.stat().st_mtime_ns}"
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():

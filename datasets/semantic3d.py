@@ -107,7 +107,7 @@ class Semantic3D(Dataset):
     def _missing(self, what: str) -> TfSegError:
         return TfSegError(
             f"{self._root} lacks {what}; it should hold files such as bildstein_station3_xyz_intensity_rgb.txt and"
-            " .labels. Unpack the archives from http://www.semantic3d.net into one folder, and give it as --data-root."
+            " .labels. Unpack the archives from http://www.semantic3d.net into one folder, and give it as `data_root`."
         )
 
 

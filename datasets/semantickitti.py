@@ -117,7 +117,7 @@ class SemanticKITTI(Dataset):
         return TfSegError(
             f"{self._root} lacks {what}; it should hold sequences/00/velodyne/*.bin, sequences/00/labels/*.label and so"
             " on. Unpack the scans and the labels from http://semantic-kitti.org/dataset.html into one folder, and give"
-            " it as --data-root."
+            " it as `data_root`."
         )
 
 

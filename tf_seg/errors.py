@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see, and how names are shown to them."""
+"""The one exception that users are meant to see, and how names and counts are shown to them."""
 
 import re
 
@@ -28,3 +28,8 @@ def printable(text: object) -> str:
     r"""One line that is safe on a terminal and in UTF-8. A newline becomes `\n`, and a name's Latin-1 é `\xe9`."""
     # Python holds each byte of a file name that is not UTF-8 as the surrogate U+DC00 + byte.
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1].replace(r"\udc", r"\x"), str(text))
+
+
+def count_of(count: int, noun: str) -> str:
+    """Such as `1 file` or `1,200 files`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -14,7 +14,7 @@ from tf_seg import runtime
 from tf_seg.data.files import file_sources
 from tf_seg.data.profile import profiles
 from tf_seg.errors import TfSegError
-from tf_seg.io import Cloud, ReadOptions, write_cloud
+from tf_seg.io import Cloud, ReadOptions, open_cloud, write_cloud
 from tf_seg.pipeline import cache
 from tf_seg.settings import Settings
 
@@ -50,12 +50,13 @@ def test_a_prepared_cloud_that_is_cut_short_or_lacks_a_file_is_prepared_again(tm
 
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_a_profile_that_is_cut_short_is_measured_again(tmp_path, root, share):
-    sources = lattice(tmp_path / "a.ply")
-    profiles(sources)
+    lattice(tmp_path / "a.ply")
+    readers = [open_cloud(tmp_path / "a.ply")]
+    profiles(readers)
     (path,) = root.glob("*.json")
     whole = path.read_bytes()
     cut(path, share)
-    assert profiles(sources)[0].counts == {1: 300, 2: 700}
+    assert profiles(readers)[0].counts == {1: 300, 2: 700}
     assert path.read_bytes() == whole
 
 
@@ -66,7 +67,7 @@ def test_another_file_of_the_same_name_size_and_time_is_read_again(tmp_path, roo
         sources = lattice(tmp_path / name, low)
         os.utime(tmp_path / name, ns=(1, 1))
         sizes.add((tmp_path / name).stat().st_size)
-        assert profiles(sources)[0].counts == {1: low, 2: 1000 - low}
+        assert profiles([open_cloud(tmp_path / name)])[0].counts == {1: low, 2: 1000 - low}
         assert cache.prepare(sources, SETTINGS)[0].class_counts == [low, 1000 - low, 0]
     assert len(sizes) == 1
 
@@ -79,7 +80,7 @@ def test_a_full_cache_is_done_without_for_profiles_and_named_for_clouds(tmp_path
     sources = lattice(tmp_path / "a.ply")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
     monkeypatch.setattr(type(root), "write_text", fail)
-    assert profiles(sources)[0].counts == {1: 300, 2: 700}
+    assert profiles([open_cloud(tmp_path / "a.ply")])[0].counts == {1: 300, 2: 700}
     with pytest.raises(TfSegError, match=f"{root}: the disk is full.*TF_SEG_DATA_CACHE"):
         cache.prepare(sources, SETTINGS)
     assert {path.suffix for path in root.iterdir()} <= {".lock"}

@@ -71,7 +71,7 @@ def test_a_wrong_geocentric_tag_is_overruled_by_the_coordinates(tmp_path, corner
 def test_an_undeclared_small_unit_is_refused_until_it_is_given(tmp_path, suffix, unit, factor, base):
     xyz = village() + np.array([0, 0, base])
     path = saved(tmp_path / f"a{suffix}", (xyz * factor).round(1))
-    with pytest.raises(TfSegError, match="--units mm"):
+    with pytest.raises(TfSegError, match="units='mm'"):
         read_cloud(path)
     np.testing.assert_allclose(read_cloud(path, units=unit).metres, xyz, atol=1e-6)
 
@@ -96,7 +96,7 @@ def test_heights_in_y_are_refused_until_that_is_stated(tmp_path, suffix, up, sig
     xyz = village() + np.array([*corner, 0])
     path = saved(tmp_path / f"a{suffix}", (xyz[:, [0, 2, 1]] * signs).round(3))
     for units in (None, "m"):
-        with pytest.raises(TfSegError, match="--units m,y-up"):
+        with pytest.raises(TfSegError, match="units='m,y-up'"):
             read_cloud(path, units=units)
     np.testing.assert_allclose(read_cloud(path, units=f"m,{up}").metres, xyz, rtol=0, atol=1e-6)
     assert np.array_equal(read_cloud(path, units="m,z-up").metres, read_cloud(path, units=f"m,{up}").xyz)

@@ -347,7 +347,7 @@ def test_units_come_from_the_crs_and_the_option_overrules_it(tmp_path, vlr, unit
 def test_real_files_state_their_units(shared, name, units):
     reader = open_cloud(shared / "data/formats" / name)
     assert reader.units == units
-    assert "--units" in reader.units_note
+    assert "`units`" in reader.units_note
 
 
 def test_degrees_are_refused_with_or_without_a_crs(shared, tmp_path):

@@ -177,9 +177,9 @@ def test_a_sweep_has_the_values_that_its_suffix_stands_for(tmp_path, name, width
 @pytest.mark.parametrize("seed", range(4))
 def test_a_sweep_of_another_width_is_refused_with_columns_that_work(tmp_path, name, width, seed):
     sweep(width, seed).astype("<f4").tofile(tmp_path / name)
-    with pytest.raises(TfSegError, match=f"{width} float32 values.*--columns") as refusal:
+    with pytest.raises(TfSegError, match=f"{width} float32 values.*`columns=") as refusal:
         open_cloud(tmp_path / name)
-    columns = str(refusal.value).split()[-1].rstrip(".").split(",")
+    columns = str(refusal.value).split("'")[-2]
     assert np.array_equal(read_cloud(tmp_path / name, columns=columns).xyz, np.float32(sweep(3, seed)))
 
 

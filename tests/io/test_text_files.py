@@ -111,7 +111,7 @@ def test_headerless_columns_with_one_reading_are_recognised(tmp_path, rows, has_
     ],
 )
 def test_ambiguous_columns_ask_for_names(tmp_path, rows):
-    with pytest.raises(TfSegError, match="--columns"):
+    with pytest.raises(TfSegError, match="`columns"):
         open_cloud(save(tmp_path, rows))
 
 
@@ -119,7 +119,7 @@ def test_given_columns_name_the_table(tmp_path):
     path = save(tmp_path, "P1 20 10 3 6\nP2 21 11 4 2\n")
     cloud = read_cloud(path, columns=("_", "Y", "x", "z", "label"))
     assert (cloud.xyz.tolist(), cloud.labels.tolist()) == ([[10, 20, 3], [11, 21, 4]], [6, 2])
-    with pytest.raises(TfSegError, match="5 columns, but --columns names 3"):
+    with pytest.raises(TfSegError, match="5 columns, but `columns` names 3"):
         read_cloud(path, columns=("x", "y", "z"))
 
 
@@ -146,8 +146,8 @@ def test_given_columns_name_the_table(tmp_path):
         ("id,x,y,z\n" + "14,1.25,2.25,3.25\n" * 5000 + "#15,1,2,3\n", "line 5002, has a value that is not"),
         ("name x y z\nP1 1 2 3\n#15 4 5 6 oak\nP2 1 2 3\n", "line 3, has 5 values"),
         ('x,y,z,note\n1,2,3,"two\nlines"\n4,5,6,"oak, ash\n7,8,9,elm\n', "line 4, has 5 values"),
-        ("X,Y,Z (ft)\n1,2,3\n", "--units ft.*--units m,ft"),
-        ("X_ft Y_m Z_m\n1 2 3\n", "--units ft"),
+        ("X,Y,Z (ft)\n1,2,3\n", "units='ft'.*units='m,ft'"),
+        ("X_ft Y_m Z_m\n1 2 3\n", "units='ft'"),
         ("X (°),Y (°),Z\n4.35,52.01,3\n", "degrees"),
         ("x_deg y_deg z\n4.35 52.01 3\n", "degrees"),
         ("Long Lat Alt\n4.35 52.01 3\n", "degrees"),
@@ -264,7 +264,7 @@ def test_names_can_state_the_unit_and_a_copy_still_does(tmp_path, names, plan, h
 
 def test_a_unit_is_found_among_spaces_and_under_given_names(tmp_path):
     assert read_cloud(save(tmp_path, "X (ft) Y (ft) Z (ft)\n1 2 3\n")).units == (0.3048,) * 3
-    assert read_cloud(save(tmp_path, "E (ft),N (ft),H (m)\n1,2,3\n"), columns="xyz").units == (0.3048, 0.3048, 1)
+    assert read_cloud(save(tmp_path, "E (ft),N (ft),H (m)\n1,2,3\n"), columns="x,y,z").units == (0.3048, 0.3048, 1)
 
 
 def test_a_unit_on_the_height_alone_is_settled_by_the_option(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from town import ORIGIN, SIDE, make_tile, write_las, write_survey
 
+from tf_seg.cli.messages import with_flags
 from tf_seg.data import open_dataset
 from tf_seg.data.files import file_sources
 from tf_seg.errors import TfSegError
@@ -25,7 +26,8 @@ def read(sources):
     return Cloud.concatenate(chunk for source in sources for chunk in source.read())
 
 
-def test_las_classes_get_their_standard_names_and_noise_is_no_class(tmp_path, capsys):
+def test_las_classes_get_their_standard_names_and_noise_is_no_class(tmp_path, caplog):
+    caplog.set_level("INFO", "tf_seg")
     xyz, codes = make_tile()
     codes[:5] = 0, 7, 18, 65, 1
     settings = settings_for(write_las(tmp_path / "a.laz", xyz, codes))
@@ -39,7 +41,7 @@ def test_las_classes_get_their_standard_names_and_noise_is_no_class(tmp_path, ca
         "class 65": (65,),
     }
     assert (settings.ignore, settings.recipe) == ((0,), "modern")
-    keys = {line.split()[0] for line in capsys.readouterr().out.splitlines()}
+    keys = {line.split()[0] for line in caplog.messages}
     assert keys >= {"label_field", "units", "classes", "ignore", "features", "grid_size", "num_points", "val"}
 
 
@@ -162,7 +164,7 @@ def test_columns_and_the_label_field_reach_the_readers(tmp_path):
         (None, 1, "has no labels among its fields"),
         (np.ones(1600), 1, "fewer than two classes"),
         (np.arange(1600), 1, "look like instances"),
-        (np.arange(1600) % 2, 0, "Give --val"),
+        (np.arange(1600) % 2, 0, "Give `val`"),
     ],
 )
 def test_files_that_cannot_train_are_refused(tmp_path, labels, spread, message):
@@ -178,7 +180,7 @@ def test_one_class_among_unlabelled_points_is_refused_with_a_way_out_that_works(
     write_las(path, xyz, labels) if name == "a.laz" else write_cloud(Cloud(xyz, labels=labels), path)
     with pytest.raises(TfSegError, match="fewer than two classes") as refusal:
         settings_for(path)
-    advice = shlex.split(str(refusal.value).partition("--set")[2].removesuffix("."))
+    advice = shlex.split(with_flags(refusal.value).partition("--set")[2].removesuffix("."))
     settings = settings_for(path, **parse_assignments(advice))
     assert (settings.class_table.codes.tolist(), settings.ignore) == (codes, ())
 
@@ -197,7 +199,7 @@ def test_a_scored_files_unit_is_the_option_or_its_own_and_never_the_trainings(tm
     path = write_las(tmp_path / "test.las", xyz, codes, epsg=epsg)
     cloud = read(given_sources(path, settings, ReadOptions(units=given)))
     np.testing.assert_allclose(cloud.metres, xyz * metres, rtol=1e-12)
-    assert ("needed --units us-ft" in caplog.text) == (not given)
+    assert ("needed `units='us-ft'`" in caplog.text) == (not given)
 
 
 def test_a_latin_1_file_name_is_trained_on_and_found_again_by_the_run(tmp_path):

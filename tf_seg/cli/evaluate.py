@@ -46,12 +46,11 @@ def evaluate(
         return
     from tf_seg.evaluation.protocol import evaluate
     from tf_seg.io import ReadOptions
-    from tf_seg.io.fields import split_names
     from tf_seg.report.scores_page import EvaluationFiles
     from tf_seg.settings import Run
 
     outputs = EvaluationFiles(json_file, report or not no_report, overwrite)
-    reading = ReadOptions(split_names(columns), units, label_field)
+    reading = ReadOptions(columns, units, label_field)
     evaluation = evaluate(run, files or (), data_root, weights, votes, voting, reading)
     print_scores(evaluation.to_json())
     if saved := outputs.save(Run.open(run), evaluation):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit
 
 from tf_seg.cli import options
+from tf_seg.cli.messages import with_flags
 from tf_seg.errors import TfSegError, printable
 
 if TYPE_CHECKING:
@@ -24,9 +25,8 @@ def info(
 ) -> None:
     """Show the points, extent, spacing, fields, CRS and classes of files."""
     from tf_seg.io import ReadOptions, find_clouds, open_cloud, summarize
-    from tf_seg.io.fields import split_names
 
-    reading = ReadOptions(split_names(columns), units, label_field)
+    reading = ReadOptions(columns, units, label_field)
     failed = False
     for path in find_clouds(files):
         try:
@@ -39,7 +39,7 @@ def info(
         print(printable(path))
         for key, lines in _describe(reader, summary).items():
             for index, line in enumerate(lines):
-                print(f"  {'' if index else key:10}{printable(line)}")
+                print(f"  {'' if index else key:10}{with_flags(line)}")
     if failed:
         raise Exit(1)
 

@@ -38,7 +38,7 @@ def predict(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the files over a Dask cluster.")] = None,
 ) -> None:
     """Label files with a run. A folder of tiles is one survey, and running again finishes what is missing."""
-    from tf_seg.data.files import count_of
+    from tf_seg.errors import count_of
     from tf_seg.inference.survey.job import predict_files
     from tf_seg.progress import console
     from tf_seg.settings import Run

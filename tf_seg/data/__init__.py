@@ -1,7 +1,4 @@
-"""From files to batches: the Dataset contract, the prepared cache, samplers, augmentations and tf.data.
-
-The names exported here load no TensorFlow.
-"""
+"""The `Dataset` contract, your own files as a dataset, and clouds cut into tiles. Nothing here loads TensorFlow."""
 
 from tf_seg.data.dataset import Dataset, Published, Source, Splits, dataset_class, open_dataset
 

@@ -18,10 +18,10 @@ def require_features(name: str, settings: ColumnSettings, fields: Collection[str
 
     for feature in settings.features:
         if not present(feature) and feature not in settings.optional_features:
-            usable = ",".join(filter(present, settings.features))
+            usable = ",".join(map(repr, filter(present, settings.features)))
             raise TfSegError(
                 f"{name} has no {'colour' if feature == 'color' else feature}, but the model takes it."
-                f" Train with --set features=[{usable}]."
+                f" Train with `features=[{usable}]`."
             )
 
 

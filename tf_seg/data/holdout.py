@@ -1,10 +1,15 @@
 """Choosing a validation part that is spatially separate from the training part."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+
+from tf_seg.data.dataset import Source, Splits
+from tf_seg.io import Cloud
 
 SHARE = 0.15
 _CORNER_SHARES = (SHARE, 0.3, 0.5)
@@ -23,7 +28,15 @@ class Corner(NamedTuple):
     north: int
 
     def contains(self, xyz: np.ndarray) -> np.ndarray:
+        """Which of `[N, 3]` points lie in the corner."""
         return (self.east * (xyz[:, 0] - self.x) >= 0) & (self.north * (xyz[:, 1] - self.y) >= 0)
+
+
+class Part(NamedTuple):
+    """A part of a file, with the points of each code in it. `region` is a corner, or whether it is the whole file."""
+
+    region: Corner | bool
+    counts: dict[int, int]
 
 
 def corners(xyz: np.ndarray, weights: np.ndarray) -> Iterator[Corner]:
@@ -37,11 +50,13 @@ def corners(xyz: np.ndarray, weights: np.ndarray) -> Iterator[Corner]:
         yield Corner(x, y, *signs)
 
 
-def choose(offers: Sequence[np.ndarray]) -> list[int]:
-    """Takes one offer of each file, so that validation has about `SHARE` of every code and neither side lacks one.
+def choose(files: Sequence[Sequence[Part]]) -> list[Part]:
+    """Takes one part of each file, so that validation has about `SHARE` of every code and neither side lacks one.
 
-    A file's offers are `[offers, codes]` counts of points: first nothing, then the whole file, then its corners.
+    A file offers first nothing, then all of itself, then its corners.
     """
+    codes = sorted({code for parts in files for code in parts[1].counts})
+    offers = [np.array([[part.counts.get(code, 0) for code in codes] for part in parts]) for parts in files]
     totals = np.sum([counts[1] for counts in offers], axis=0)
     many = len(offers) > _FEW_FILES
     chosen = [int(index % 7 == 3) if many else min(2, len(counts) - 1) for index, counts in enumerate(offers)]
@@ -52,7 +67,29 @@ def choose(offers: Sequence[np.ndarray]) -> list[int]:
         costs = _imbalance(others + counts, totals) + 1e-3 * (rows > 1) + 1e-4 * (rows != chosen[index])
         chosen[index] = int(costs.argmin())
         held = others + counts[chosen[index]]
-    return chosen
+    return [parts[choice] for parts, choice in zip(files, chosen, strict=True)]
+
+
+def hold_out(sources: Sequence[Source], parts: Sequence[Part]) -> Splits:
+    """Each source's part validates, and the rest of it trains."""
+    train, validation = [], []
+    for source, (region, _) in zip(sources, parts, strict=True):
+        if isinstance(region, Corner):
+            train.append(_cut(source, region, inside=False))
+            validation.append(_cut(source, region, inside=True))
+        else:
+            (validation if region else train).append(source)
+    return Splits(train, validation)
+
+
+def _cut(source: Source, corner: Corner, inside: bool) -> Source:
+    name = f"{source.name} ({'held-out corner' if inside else 'training part'})"
+    read = partial(_read_cut, source, corner, inside)
+    return replace(source, name=name, read=read, version=f"{source.version} {corner}")
+
+
+def _read_cut(source: Source, corner: Corner, inside: bool) -> Iterator[Cloud]:
+    return (cloud[corner.contains(cloud.metres) == inside] for cloud in source.read())
 
 
 def _imbalance(held: np.ndarray, totals: np.ndarray) -> np.ndarray:

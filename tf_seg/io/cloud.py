@@ -32,7 +32,7 @@ def class_codes(values: np.ndarray, source: str) -> np.ndarray:
         if wrong.any():
             raise TfSegError(
                 f"{source} holds {values[wrong][0]:g}, which is not a class code. "
-                "Name a field of whole numbers with --label-field."
+                "Name a field of whole numbers with `label_field`."
             )
     return values.astype(np.int64, copy=False)
 
@@ -41,14 +41,24 @@ def class_codes(values: np.ndarray, source: str) -> np.ndarray:
 class Cloud:
     """Points with their attributes, in the order of their file.
 
-    Attributes:
-        xyz: float64 `[N, 3]` in the file's own units. Rows that are not finite keep their place.
-        colors: `[N, 3]` as stored; `color_scale` gives their full scale.
-        labels: int64 `[N]`, the file's own class codes, and -1 where it has a blank.
-        fields: every other numeric attribute, `[N]` each, under lower-case names.
-        units: metres per unit of the two axes of the plan, and of height.
-        up: the axis of `xyz` that is vertical, and where it points: `z-up`, `z-down`, `y-up` or `y-down`.
-        crs: the coordinate reference system of a LAS file, with its `name`.
+    `len` counts the points. A mask, an array of indices or a slice selects some, with all their attributes.
+
+    Args:
+        xyz: `[N, 3]` in the file's own units, held as float64. Rows that are not finite keep their place.
+        colors: `[N, 3]` as stored, with a full scale of 1, 255 or 65,535.
+        labels: `[N]`, the file's own class codes, held as int64; -1 where it has a blank.
+        fields: Every other numeric attribute, `[N]` each, under lower-case names.
+        units: Metres per unit of the two axes of the plan, and of height.
+        up: The axis of `xyz` that is vertical, and where it points: `z-up`, `z-down`, `y-up` or `y-down`.
+        crs: The coordinate reference system of a LAS file, with its `name`.
+
+    Raises:
+        TfSegError: If an attribute has not one value for each point, or a label is not a whole number.
+
+    Example:
+        >>> cloud = tf_seg.Cloud([[0, 0, 0], [100, 0, 250]], labels=[2, 6], units=(0.01, 0.01, 0.01))
+        >>> cloud[cloud.labels == 6].metres
+        array([[1. , 0. , 2.5]])
     """
 
     xyz: np.ndarray
@@ -108,7 +118,20 @@ class Cloud:
 
     @staticmethod
     def concatenate(clouds: Iterable[Cloud]) -> Cloud:
-        """Joins clouds in order, with the attributes that all of them have. Mixed frames become metres with z up."""
+        """Joins clouds in order.
+
+        Args:
+            clouds: Any number of clouds, such as a reader's chunks.
+
+        Returns:
+            One cloud with the attributes that all of them have. If they differ in units or in what is up, it is in
+            metres with z up.
+
+        Example:
+            >>> parts = [tf_seg.Cloud([[0, 0, 0]], labels=[2]), tf_seg.Cloud([[1, 0, 0]], labels=[6])]
+            >>> tf_seg.Cloud.concatenate(parts).labels
+            array([2, 6])
+        """
         parts = list(clouds)
         if not parts:
             return Cloud(np.empty((0, 3)))

@@ -19,7 +19,25 @@ logger = logging.getLogger(__name__)
 
 
 def open_cloud(path: str | Path, options: ReadOptions = ReadOptions()) -> Reader:  # noqa: B008
-    """Reads and checks the header of a cloud, but not its points."""
+    """Reads and checks the header of a cloud, but not its points.
+
+    Args:
+        path: A file in a format that is read, which its suffix names.
+        options: What the file does not say about itself.
+
+    Returns:
+        A reader, which yields the points in chunks of bounded size.
+
+    Raises:
+        TfSegError: If the file is missing, of no known type, truncated or corrupt.
+
+    Example:
+        >>> from tf_seg.io import ReadOptions, open_cloud
+        >>> tf_seg.write_cloud(tf_seg.Cloud(np.eye(3), labels=[2, 2, 6]), "tile.ply")
+        >>> reader = open_cloud("tile.ply", ReadOptions(units="mm"))
+        >>> reader.count, reader.label_field, reader.units
+        (3, 'classification', (0.001, 0.001, 0.001))
+    """
     path = Path(path)
     if path.is_symlink() and not path.exists():
         raise TfSegError(f"{path} is a link to {path.readlink()}, which does not exist. Mend or remove the link.")
@@ -40,8 +58,28 @@ def read_cloud(
     units: str | None = None,
     label_field: str | None = None,
 ) -> Cloud:
-    """Reads a whole file into memory. The keywords are those of `ReadOptions`."""
-    reader = open_cloud(path, ReadOptions(tuple(columns) if columns else None, units, label_field))
+    """Reads a whole file into memory.
+
+    Args:
+        path: A LAS, LAZ, PLY, text, NumPy, KITTI, PCD or E57 file.
+        columns: The names of the columns of a text file or a plain array, as a list or as in `"x,y,z,_,label"`.
+        units: The unit of the coordinates, such as `"ft"`, or `"ft,m"` for plan and height; then what is up, if it is
+            not z, as in `"m,y-up"`. By default the file's own, or else metres.
+        label_field: The field that holds the classes, where it has none of the usual names.
+
+    Returns:
+        The points in their order, and in the file's units. Colour that is all zero counts as none.
+
+    Raises:
+        TfSegError: If the file is missing, corrupt or ambiguous, or its coordinates are not lengths with z up.
+
+    Example:
+        >>> np.savetxt("scan.txt", [[0, 0, 0, 2], [1, 0, 3, 6]])
+        >>> cloud = tf_seg.read_cloud("scan.txt", columns="x,y,z,label")
+        >>> cloud.xyz.shape, cloud.labels
+        ((2, 3), array([2, 6]))
+    """
+    reader = open_cloud(path, ReadOptions(columns, units, label_field))
     cloud = Cloud.concatenate([reader.empty(), *reader.chunks()])
     if color_peak(cloud.colors) == 0:
         cloud.colors = None
@@ -71,14 +109,27 @@ def write_labelled(
     field: str | None = None,
     extra: Mapping[str, np.ndarray] | None = None,
 ) -> None:
-    """Streams the source to `destination`, in the format of its suffix, with new labels. The file appears whole.
+    """Copies a file with new labels, in bounded memory. The copy appears whole or not at all.
 
     Args:
-        labels: an integer class code for each point; a memory map will do.
-        field: where they go, if not to the source's label field. It is created if it is new.
+        reader: The source, as `open_cloud` returns it.
+        destination: The copy, whose suffix chooses its format.
+        labels: An integer class code for each point; a memory map will do.
+        field: Where they go, if not to the source's label field. It is created if it is new.
         extra: float32 values for each point, to add under these names. They replace those of an earlier labelling.
             Any other field of the same name stays, and they are then named after the labels too, as in
             `classification_confidence`.
+
+    Raises:
+        TfSegError: If the format cannot hold the labels or the source, or there is not one label for each point.
+
+    Example:
+        >>> from tf_seg.io import open_cloud, write_labelled
+        >>> tf_seg.write_cloud(tf_seg.Cloud(np.eye(3), labels=[1, 1, 1]), "tile.laz")
+        >>> write_labelled(open_cloud("tile.laz"), "labelled.laz", np.array([2, 2, 6]), field="predicted")
+        >>> cloud = tf_seg.read_cloud("labelled.laz")
+        >>> cloud.labels.tolist(), cloud.fields["predicted"].tolist()
+        ([1, 1, 1], [2, 2, 6])
     """
     labels, extra = np.asarray(labels), extra or {}
     if labels.ndim != 1 or (labels.dtype.kind not in "iu" and len(labels)):
@@ -93,9 +144,21 @@ def write_labelled(
 
 
 def write_cloud(cloud: Cloud, path: str | Path) -> None:
-    """Writes a cloud in the format of the suffix, with its labels as `classification`. The file appears whole.
+    """Writes a cloud, with its labels as `classification`. The file appears whole or not at all.
 
-    The coordinates stay in the cloud's units, and LAS or LAZ records its CRS.
+    Args:
+        cloud: The points. Their coordinates stay in its units, and LAS or LAZ records its CRS.
+        path: A LAS, LAZ, PLY, text, `.npy` or `.labels` file, whose suffix chooses its format.
+
+    Raises:
+        TfSegError: If the format cannot hold the cloud.
+
+    Example:
+        >>> from pathlib import Path
+        >>> tf_seg.write_cloud(tf_seg.Cloud([[0.5, 0, 3]], labels=[6]), "roof.csv")
+        >>> print(Path("roof.csv").read_text(), end="")
+        x,y,z,classification
+        0.5,0,3,6
     """
     reader = MemoryReader(cloud)
     if cloud.labels is None:

@@ -39,14 +39,14 @@ def check_coordinates(path: Path, cloud: Cloud, vouched: Vouched) -> None:
     low, middle, high = np.quantile(xyz, [0.05, 0.5, 0.95], axis=0, method="nearest")
     extent, reference = high - low, cloud.crs or Reference()
     if not vouched.units and _is_in_degrees(middle, extent, reference):
-        raise TfSegError(f"{in_degrees(path)} If they are lengths after all, give --units.")
+        raise TfSegError(f"{in_degrees(path)} If they are lengths after all, give `units`.")
     if _is_earth_centred(xyz, middle, reference):
         raise _earth_centred(path, middle)
     if len(xyz) < _FEWEST_POINTS:
         return
     if not vouched.up and _has_y_up(xyz, middle, extent, reference):
         raise TfSegError(
-            f"{path} seems to have its heights in y, not z. Give its unit and what is up, as in --units m,y-up or "
+            f"{path} seems to have its heights in y, not z. Give its unit and what is up, as in `units='m,y-up'` or "
             "m,y-down; or m,z-up if it does show a wall."
         )
     if extent.max() > _SPARSEST or abs(middle[2]) > _HIGHEST:
@@ -110,8 +110,8 @@ def _check_scale(path: Path, cloud: Cloud, middle: np.ndarray, extent: np.ndarra
     spacing = point_spacing(cloud.metres)
     is_too_high = spacing > 2 and max(abs(middle[2]), 2 * extent[2]) > _HIGHEST
     if spacing > _SPARSEST or (not vouched.units and (is_too_high or spacing > _SPARSEST_GUESSED)):
-        examples = "mm" if spacing > _SPARSEST else "mm, or m if it is metres after all"
+        other = "" if spacing > _SPARSEST else ", or m if it is metres after all"
         raise TfSegError(
             f"{path} would have a point every {spacing:.3g} m, at heights around {middle[2]:.3g} m, so its unit or its "
-            f"scale is wrong. Give the true unit, as in --units {examples}; if none fits, export it again."
+            f"scale is wrong. Give the true unit, as in `units='mm'`{other}; if none fits, export it again."
         )

@@ -17,9 +17,24 @@ _MOST_NAMED = 10
 
 
 def find_clouds(sources: str | Path | Iterable[str | Path]) -> list[Path]:
-    """The clouds that files, folders and patterns name, sorted, each once. `**` in a pattern enters subfolders.
+    """Lists the clouds that files, folders and patterns name. What is passed over is logged as a warning.
 
-    What is passed over is listed in a warning. A dead link with a cloud's name is returned, and fails when opened.
+    Args:
+        sources: One name or several. A folder stands for the clouds directly in it, without hidden files and notes,
+            and `**` in a pattern enters subfolders.
+
+    Returns:
+        The paths, sorted, each once. A dead link with a cloud's name is among them, and fails when it is opened.
+
+    Raises:
+        TfSegError: If one of the sources names no cloud.
+
+    Example:
+        >>> from tf_seg.io import find_clouds
+        >>> for name in ("tiles/north/a.ply", "tiles/b.ply"):
+        ...     tf_seg.write_cloud(tf_seg.Cloud(np.eye(3)), name)
+        >>> [path.name for path in find_clouds("tiles/**/*.ply")]
+        ['b.ply', 'a.ply']
     """
     names = [sources] if isinstance(sources, str | Path) else sources
     found: dict[str, Path] = {}

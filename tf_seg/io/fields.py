@@ -95,7 +95,7 @@ def guess_columns(path: Path, sample: np.ndarray) -> tuple[str, ...]:
         example = ",".join((*AXES, *usual.get(width, ("_",) * (width - 3))))
         raise TfSegError(
             f"{path} has {width} columns with no names, which can be read in more than one way. "
-            f"Name them in order, with _ for any that do not matter, as in --columns {example}."
+            f"Name them in order, with _ for any that do not matter, as in `columns={example!r}`."
         )
     return (*AXES, *rest)
 

@@ -11,7 +11,17 @@ import numpy as np
 from tf_seg.errors import TfSegError
 from tf_seg.io.cloud import Cloud, class_codes
 from tf_seg.io.coordinate_checks import Vouched, check_coordinates
-from tf_seg.io.fields import AXES, COLORS, DEGREES, LABEL_NAMES, canonical_names, named_unit, plain_name, squeezed
+from tf_seg.io.fields import (
+    AXES,
+    COLORS,
+    DEGREES,
+    LABEL_NAMES,
+    canonical_names,
+    named_unit,
+    plain_name,
+    split_names,
+    squeezed,
+)
 from tf_seg.io.units import METRES, Reference, Units, describe_units, in_degrees, parse_units, parse_up
 
 logger = logging.getLogger(__name__)
@@ -26,16 +36,24 @@ Table = dict[str, np.ndarray]
 class ReadOptions:
     """What a file may not say about itself.
 
-    Attributes:
-        columns: the names of the columns of a text file or a plain NumPy array, in order.
-        units: the unit of the coordinates, such as `ft`, or `ft,m` for plan and height; then what is up, if it is not
-            z, as in `m,y-up`.
-        label_field: the field that holds the classes, where it has none of the usual names.
+    Args:
+        columns: The names of the columns of a text file or a plain array, as a list or as in `"x,y,z,_,label"`.
+        units: The unit of the coordinates, such as `"ft"`, or `"ft,m"` for plan and height; then what is up, if it is
+            not z, as in `"m,y-up"`.
+        label_field: The field that holds the classes, where it has none of the usual names.
+
+    Example:
+        >>> from tf_seg.io import ReadOptions
+        >>> ReadOptions(columns="x,y,z,label").columns
+        ('x', 'y', 'z', 'label')
     """
 
-    columns: tuple[str, ...] | None = None
+    columns: Sequence[str] | None = None
     units: str | None = None
     label_field: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", tuple(split_names(self.columns or ())) or None)
 
 
 def damaged(path: Path, finding: str) -> TfSegError:
@@ -59,18 +77,32 @@ def integer_range(dtype: np.dtype) -> tuple[int, int]:
 
 
 class Reader(ABC):
-    """A cloud on disk. It holds no open file, so it can be pickled, and read any number of times.
+    """A cloud on disk, as `open_cloud` returns it. It holds no open file, so it can be pickled, and read many times.
+
+    Each format subclasses it, and defines `_open` and `_read`.
 
     Attributes:
-        count: the number of points, where a header gives it.
+        path: The file.
+        count: The number of points, where a header gives it.
         bounds: `[2, 3]`, the lowest and highest coordinates in the file's units, where a header gives them.
-        reference: the coordinate reference system, where the file has a record of one.
-        units, up: as in `Cloud`.
-        units_note: what was assumed about the units, if anything.
-        label_field: the column that holds the classes.
-        dtypes: the type of every column, under its canonical name. Text has the type `object`.
-        stored_names: each column's name as the file spells it.
-        structure: the name of what the file holds beside its columns, such as a mesh's `face`, if anything.
+        reference: The coordinate reference system, where the file has a record of one.
+        units: As in `Cloud`.
+        up: As in `Cloud`.
+        units_note: What was assumed about the units, if anything.
+        label_field: The column that holds the classes, if any.
+        dtypes: The type of every column, under its canonical name, which is the same in all formats. Text has the
+            type `object`.
+        stored_names: Each column's name as the file spells it.
+        structure: The name of what the file holds beside its columns, such as a mesh's `face`, if anything.
+
+    Example:
+        >>> from tf_seg.io import open_cloud
+        >>> np.savetxt("scan.csv", np.eye(5), delimiter=",", header="Easting,Northing,Z,Class,Deviation")
+        >>> reader = open_cloud("scan.csv")
+        >>> reader.label_field, reader.fields
+        ('class', ('deviation',))
+        >>> [len(chunk) for chunk in reader.chunks(2)]
+        [2, 2, 1]
     """
 
     is_las = False
@@ -80,7 +112,7 @@ class Reader(ABC):
     units: Units = METRES
     up = "z-up"
     structure: str | None = None
-    units_note: str | None = "no unit is stated, so metres are assumed; --units sets another"
+    units_note: str | None = "no unit is stated, so metres are assumed; `units` sets another"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path = path
@@ -110,7 +142,7 @@ class Reader(ABC):
             raise in_degrees(self.path)
         raise TfSegError(
             f"{self.path} has no numeric x, y and z among its fields ({', '.join(self.stored_names.values())}). "
-            "Rename them, or name the columns of a text file with --columns."
+            "Rename them, or name the columns of a text file with `columns`."
         )
 
     def _find_label_field(self) -> str | None:
@@ -121,7 +153,7 @@ class Reader(ABC):
         if found is None or found in AXES:
             raise TfSegError(
                 f"{self.path} has no field {wanted!r} to take labels from. "
-                f"Its fields are {', '.join(self.dtypes)}; name one with --label-field."
+                f"Its fields are {', '.join(self.dtypes)}; name one with `label_field`."
             )
         return found
 
@@ -186,9 +218,16 @@ class Reader(ABC):
             raise damaged(self.path, f"its header promises {self.count:,} points, and it holds {total:,}")
 
     def chunks(self, size: int = CHUNK_SIZE) -> Iterator[Cloud]:
-        """Yields the points in order, `size` at a time. An empty file yields nothing.
+        """Reads the points in order. An empty file yields nothing.
 
-        A file whose first chunk shows that it is not in the frame that it is taken to be in is refused.
+        Args:
+            size: The points in each chunk but the last.
+
+        Yields:
+            A `Cloud` for each chunk.
+
+        Raises:
+            TfSegError: If the file is corrupt, or its first chunk shows degrees, a wrong unit or a wrong up.
         """
         stated = self.options.units or ""
         for index, cloud in enumerate(map(self._cloud, self.tables(size))):
@@ -226,20 +265,20 @@ class Reader(ABC):
         if z == DEGREES or plan != (y or plan) or (not (x or y) and z != plan):
             raise TfSegError(
                 f"{self.path} has column names that do not give one unit for x and y. "
-                "Give one for all three, as in --units ft, or two for plan and height, as in --units m,ft."
+                "Give one for all three, as in `units='ft'`, or two for plan and height, as in `units='m,ft'`."
             )
         self.units = (plan, plan, z or plan)
-        self.units_note = f"the column names say {describe_units(self.units)}; --units sets another"
+        self.units_note = f"the column names say {describe_units(self.units)}; `units` sets another"
 
-    def _given_columns(self, width: int) -> tuple[str, ...] | None:
+    def _given_columns(self, width: int) -> Sequence[str] | None:
         """The user's names for a table of this width."""
         names = self.options.columns
         if names and len(names) != width:
             raise TfSegError(
-                f"{self.path} has {width} columns, but --columns names {len(names)}. "
+                f"{self.path} has {width} columns, but `columns` names {len(names)}. "
                 "Name each one, with _ for any that do not matter."
             )
-        return names or None
+        return names
 
 
 class MemoryReader(Reader):

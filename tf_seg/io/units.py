@@ -64,7 +64,7 @@ def parse_units(text: str) -> Units:
     if len(names) not in (1, 2) or any(name not in LENGTHS for name in names):
         choices = ", ".join(names[1] for names in _NAMES.values())
         raise TfSegError(
-            f"--units {text} is not known. Give one of {choices}, or two for plan and height, as in ft,m. "
+            f"`units={text!r}` is not known. Give one of {choices}, or two for plan and height, as in ft,m. "
             f"One of {', '.join(UPRIGHT)} may follow, as in m,y-up."
         )
     return LENGTHS[names[0]], LENGTHS[names[0]], LENGTHS[names[-1]]

@@ -136,7 +136,7 @@ class Output:
             holds = f"holds {low} to {high}" if low <= high else "is scaled"
             raise self.refuse(
                 f"the class code {code} does not fit the field {self.label}, which {holds}",
-                "Write the labels to a new field with --field",
+                "Write the labels to a new field with `field`",
             )
 
     def check_conversion(self, holds: Callable[[np.dtype], bool] = lambda dtype: dtype.kind in "biuf") -> None:
@@ -166,13 +166,13 @@ def plan_output(reader: Reader, destination: Path, codes: Span, field: str | Non
     scores = [name for name, _ in places]
     output = Output(reader, destination, label, codes, added | dict.fromkeys(new, np.dtype(np.float32)), {}, scores)
     if existing and (existing in (*AXES, *COLORS) or reader.dtypes[existing].kind not in "biuf"):
-        raise output.refuse(f"the labels would overwrite {existing}", "Name a new field with --field")
+        raise output.refuse(f"the labels would overwrite {existing}", "Name a new field with `field`")
     names = [*added, *new]
     for index, name in enumerate(names):
         if not plain_name(name) or not name.isprintable():
             raise output.refuse(f"{name!r} is no name for a field", "Use letters or digits")
         if (reader.find(name) and not is_list) or plain_name(name) in map(plain_name, [*names[:index], existing or ""]):
-            raise output.refuse(f"there is already a field named {name}", "Name a new field with --field")
+            raise output.refuse(f"there is already a field named {name}", "Name a new field with `field`")
     return output
 
 

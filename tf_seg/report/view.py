@@ -16,7 +16,6 @@ from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.sample import Sample
 from tf_seg.io import Cloud, Reader, ReadOptions, asprs, open_cloud
-from tf_seg.io.fields import split_names
 from tf_seg.occupancy import file_kind, require_free
 from tf_seg.report.page import render_page
 from tf_seg.report.scene import scene
@@ -116,7 +115,7 @@ def view(
             raise TfSegError("`columns`, `units` and `label_field` say how to read a file. Leave them out for a Cloud.")
         name, chunks, code_names = "the cloud", lambda: [cloud], None
     else:
-        reader = _open(Path(cloud), ReadOptions(split_names(columns), units, label_field), opened)
+        reader = _open(Path(cloud), ReadOptions(columns, units, label_field), opened)
         name, chunks = str(cloud), reader.chunks
         code_names = asprs.NAMES if asprs.has_standard_classes(reader) else None
     sample = Sample(VIEW_POINTS)

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_seg.data.files import count_of
-from tf_seg.errors import TfSegError
+from tf_seg.errors import TfSegError, count_of
 from tf_seg.inference.survey import dask_cluster
 from tf_seg.inference.survey.local import label_here
 from tf_seg.inference.survey.manifest import Manifest

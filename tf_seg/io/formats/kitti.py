@@ -31,7 +31,7 @@ class KittiReader(Reader):
         if rest:
             raise TfSegError(
                 f"{self.path} is truncated, or does not have {len(names)} float32 values a point. "
-                "Copy it again, or name each value with --columns."
+                "Copy it again, or name each value with `columns`."
             )
         columns = [(name, self.record.base) for name in names]
         labels = self.path.absolute().parent.parent / "labels" / f"{self.path.stem}.label"
@@ -64,7 +64,7 @@ class KittiReader(Reader):
             example = ",".join((*AXES, "intensity", "_", "_", "_")[:width])
             raise TfSegError(
                 f"{self.path} seems to have {width} float32 values a point, not {len(names)}. "
-                f"Name them in order, with _ for any that do not matter, as in --columns {example}."
+                f"Name them in order, with _ for any that do not matter, as in `columns={example!r}`."
             )
         return names
 

@@ -3,7 +3,7 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -149,7 +149,7 @@ class NumpyReader(Reader):
         is_table = len(array.shape) == 2 and array.dtype.kind in "iuf"
         return is_table and 3 <= array.width <= _WIDEST
 
-    def _names(self, array: StoredArray, is_points: bool) -> tuple[str, ...]:
+    def _names(self, array: StoredArray, is_points: bool) -> Sequence[str]:
         if array.dtype.names:
             widths = {name: math.prod(array.dtype[name].shape) for name in array.dtype.names}
             return tuple(column for name, width in widths.items() for column in _spread(name, width))

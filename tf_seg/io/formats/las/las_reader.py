@@ -28,7 +28,7 @@ def _units_note(reference: Reference) -> str | None:
         return None
     else:
         note = f"the CRS says {describe_units(reference.units)}"
-    return f"{note}{', and z is a depth' * (reference.up == 'z-down')}; --units sets another"
+    return f"{note}{', and z is a depth' * (reference.up == 'z-down')}; `units` sets another"
 
 
 class LasReader(Reader):
@@ -57,7 +57,7 @@ class LasReader(Reader):
         return [(name, column.dtype) for name, column in zip(names, columns, strict=True)]
 
     def _is_in_degrees(self, reference: Reference) -> bool:
-        """A CRS can be wrong or absent, so the coordinates have a say, and --units overrules one witness alone."""
+        """A CRS can be wrong or absent, so the coordinates have a say, and `units` overrules one witness alone."""
         if self.bounds is None or (np.abs(self.bounds[:, :2]) > (360, 90)).any():
             return False
         extent = self.bounds[1] - self.bounds[0]

@@ -257,10 +257,27 @@ def _to_numpy(column: pa.ChunkedArray, dtype: np.dtype) -> np.ndarray:
 
 
 def read_table(path: str | Path, columns: int, dtype: npt.DTypeLike = np.float64) -> Iterator[np.ndarray]:
-    """Yields `[rows, columns]` arrays from headerless numbers, separated by white space.
+    """Reads headerless numbers that are separated by white space, as benchmarks store them, a block at a time.
 
     Blank lines are skipped. A stray control byte is mended, with a warning that names the line. Parsing releases the
     GIL, so threads can read several files at once.
+
+    Args:
+        path: The file.
+        columns: The values on each line.
+        dtype: Their type.
+
+    Yields:
+        `[rows, columns]` arrays.
+
+    Raises:
+        TfSegError: At the first line that is not such a row.
+
+    Example:
+        >>> from tf_seg.io import read_table
+        >>> np.savetxt("scan.txt", np.ones((5, 7)))
+        >>> [block.shape for block in read_table("scan.txt", 7)]
+        [(5, 7)]
     """
     try:
         for block in Rows(Path(path), (np.dtype(dtype),) * columns).columns():

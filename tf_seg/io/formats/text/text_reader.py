@@ -47,7 +47,7 @@ class TextReader(Reader):
             return guess_columns(self.path, np.array([list(map(_value, cells[:width])) for cells in head.sample]))
         if len(head.names) < width:
             raise TfSegError(
-                f"{self.path} has {width} columns under {len(head.names)} names. Name each one with --columns, "
+                f"{self.path} has {width} columns under {len(head.names)} names. Name each one with `columns`, "
                 "or save it with no delimiter inside a number."
             )
         return head.names[:width]
