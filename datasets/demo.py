@@ -10,7 +10,7 @@ from pydantic import Field
 
 from tf_seg.data import Dataset, Source, Splits
 from tf_seg.io import Cloud
-from tf_seg.settings.recipes import uses_blocks
+from tf_seg.settings.specs import model_spec
 
 COLORS = {
     "ceiling": (215, 215, 205),
@@ -44,7 +44,7 @@ class Demo(Dataset):
             "epochs": 6,
             "steps_per_epoch": 50,
         }
-        return values | ({"origin": "corner"} if uses_blocks(chosen["model"]) else {})
+        return values | ({"origin": "corner"} if model_spec(chosen["model"]).uses_blocks else {})
 
     def splits(self) -> Splits:
         def sources(first: int, count: int) -> list[Source]:

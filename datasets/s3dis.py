@@ -12,8 +12,8 @@ from pydantic import Field, model_validator
 from tf_seg.data import Dataset, Published, Source, Splits
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, read_table
-from tf_seg.settings.recipes import uses_blocks
 from tf_seg.settings.schema import Mark
+from tf_seg.settings.specs import model_spec
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class S3DIS(Dataset):
         values = {"classes": {name: [code] for code, name in enumerate(NAMES)}, "features": ["color"]}
         if chosen["recipe"] != "paper":
             return values
-        if uses_blocks(chosen["model"]):
+        if model_spec(chosen["model"]).uses_blocks:
             return values | {"grid_size": 0.02, "origin": "corner", "room_position": True}
         return values | {"origin": "corner", "class_counts": COUNTS}
 

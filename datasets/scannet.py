@@ -15,7 +15,7 @@ from tf_seg.data.dataset import AbsolutePath
 from tf_seg.data.fingerprint import cache_root
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, read_cloud
-from tf_seg.settings.recipes import uses_blocks
+from tf_seg.settings.specs import model_spec
 from tf_seg_datasets.pickles import read_array_lists
 
 logger = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class ScanNet(Dataset):
         }
         if chosen["recipe"] != "paper":
             return values | {"features": [] if self.pickles else ["color"]}
-        return values | (POINTNET2 if uses_blocks(chosen["model"]) else RANDLANET)
+        return values | (POINTNET2 if model_spec(chosen["model"]).uses_blocks else RANDLANET)
 
     def splits(self) -> Splits:
         return self._splits

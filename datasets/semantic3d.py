@@ -12,7 +12,7 @@ import numpy as np
 from tf_seg.data import Dataset, Source, Splits
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, read_table
-from tf_seg.settings.recipes import uses_blocks
+from tf_seg.settings.specs import model_spec
 from tf_seg_datasets import outdoor
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Semantic3D(Dataset):
         classes = {name: [code] for code, name in enumerate(NAMES, 1)}
         values = {"classes": classes, "ignore": [0], "features": ["color"], "grid_size": 0.06}
         paper = chosen["recipe"] == "paper"
-        if uses_blocks(chosen["model"]):
+        if model_spec(chosen["model"]).uses_blocks:
             return values | (outdoor.BLOCKS if paper else {})
         return values | {"num_points": 65536, "batch_size": 4} | (RANDLANET if paper else {})
 

@@ -11,7 +11,7 @@ import numpy as np
 from tf_seg.data import Dataset, Source, Splits
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, open_cloud
-from tf_seg.settings.recipes import uses_blocks
+from tf_seg.settings.specs import model_spec
 from tf_seg_datasets import outdoor
 
 logger = logging.getLogger(__name__)
@@ -63,9 +63,10 @@ class SemanticKITTI(Dataset):
     def defaults(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
         values = {"classes": CLASSES, "ignore": [0, 1, 52, 99], "grid_size": 0.06}
         paper = chosen["recipe"] == "paper"
-        if uses_blocks(chosen["model"]):
+        spec = model_spec(chosen["model"])
+        if spec.uses_blocks:
             return values | (outdoor.BLOCKS if paper else {})
-        if chosen["model"] in ("randlanet", "ganet"):
+        if spec.levels.keys() >= {"widths", "ratios"}:
             values |= {"widths": (16, 64, 128, 256), "ratios": (4, 4, 4, 4)}
         return values | {"num_points": 45056} | (RANDLANET if paper else {})
 

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from tf_seg.cli import main
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Classes, Run, Settings
-from tf_seg.settings.networks import SCHEMAS, AdversaryOptions, option_defaults
 from tf_seg.settings.parsing import parse_assignments, read_config
 from tf_seg.training.configure import resolve
 
@@ -160,15 +159,6 @@ def test_a_missing_dataset_says_where_it_looked_and_where_to_get_it(tmp_path):
     with pytest.raises(SystemExit, match=rf"^error: .*{tmp_path}.*Annotations.*stanford\.edu[^\n]*$"):
         main(["train", "--dataset", "s3dis", "--data-root", str(tmp_path), "--out", str(tmp_path / "run")])
     assert not (tmp_path / "run").exists()
-
-
-def test_each_schema_has_exactly_its_models_options():
-    from tf_seg.models import model_class
-    from tf_seg.models.adversarial import AdversarialModel
-
-    for name, schema in SCHEMAS.items():
-        assert set(schema.model_fields) == set(option_defaults(model_class(name))), name
-    assert set(AdversaryOptions.model_fields) == set(option_defaults(AdversarialModel))
 
 
 @given(st.lists(st.integers(-5, 300), min_size=3, max_size=12, unique=True), st.lists(st.integers(-5, 300)))

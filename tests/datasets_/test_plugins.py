@@ -8,7 +8,10 @@ from benchmark_files import scene
 
 import tf_seg
 from tf_seg.evaluation.results import keep
+from tf_seg.settings import Run
+from tf_seg.settings.specs import is_installed, model_class, model_name
 from tf_seg.training import folds
+from tf_seg.training.configure import resolve, resolve_resumed
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -62,6 +65,17 @@ def test_plugins_train_resume_evaluate_and_cross_validate(orchard, tmp_path, tin
         folds.cross_validate(tmp_path / "other", chosen | {"test_year": 2023})
 
 
-@pytest.mark.parametrize("name", ["orchard.py", "edgenet.py", "pyproject.toml"])
-def test_the_docs_show_the_examples_as_they_are(name):
-    assert (EXAMPLES / name).read_text() in (EXAMPLES.parent / "docs/extending.md").read_text()
+def test_an_installed_subclass_has_its_parents_recipe_and_its_own_defaults(orchard):
+    for recipe in ("paper", "modern"):
+        found, expected = (
+            resolve({"dataset": "demo", "recipe": recipe, "model": each}) for each in ("edgenet", "randlanet")
+        )
+        assert found.flat() == expected.flat() | {"model": "edgenet"}
+    assert resolve({"dataset": "demo", "model": "edgenet", "widths": [8] * 5}).model_options["ratios"] == [4] * 5
+
+
+def test_an_installed_class_is_named_by_its_entry_point_and_serves_runs_of_its_bare_name(orchard, tmp_path):
+    edgenet = model_class("EdgeNet")
+    assert (edgenet.__module__, model_name(edgenet), is_installed("EdgeNet")) == ("edgenet", "edgenet", True)
+    run = Run(tmp_path, resolve({"dataset": "demo", "model": "EdgeNet"}))
+    assert resolve_resumed(run, {"model": edgenet}) == run.settings

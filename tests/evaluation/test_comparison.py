@@ -9,7 +9,7 @@ from tf_seg.evaluation.protocol import Evaluation, weights_id
 from tf_seg.evaluation.results import keep, kept_results
 from tf_seg.evaluation.scores import Scores
 from tf_seg.settings import Run, Settings
-from tf_seg.settings.recipes import MODERN, MODERN_OPTIONS
+from tf_seg.settings.specs.built_in import ANY_MODEL, GANET
 
 
 def make_run(path, right, epochs_done=2, **settings):
@@ -48,7 +48,7 @@ def test_runs_that_differ_only_in_seed_share_a_row(tmp_path, monkeypatch, capsys
 
 def test_what_a_recipe_sets_is_not_listed_as_a_difference(tmp_path):
     paper = make_run(tmp_path / "paper", 70)
-    values = MODERN | {"model_options": MODERN_OPTIONS["ganet"], "jitter": 0.7}
+    values = ANY_MODEL.modern | {"model_options": GANET.parse(GANET.modern), "jitter": 0.7}
     modern = make_run(tmp_path / "modern", 70, recipe="modern", **values)
     differences = [row["differences"] for row in comparison.compare([paper.path, modern.path])]
     assert differences == [{"recipe": "paper"}, {"recipe": "modern", "jitter": 0.7}]

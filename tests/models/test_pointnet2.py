@@ -133,7 +133,11 @@ def test_each_attention_block_gives_a_map_over_the_points():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"radii": (0.1,)}, "one radius a level"), ({"scales": ()}, "scales is"), ({"group_points": 0}, "above 0")],
+    [
+        ({"radii": (0.1,)}, "one of each for every level"),
+        ({"scales": ()}, "scales=.* at least 1"),
+        ({"group_points": 0}, "group_points=0"),
+    ],
 )
 def test_an_impossible_pyramid_is_refused(options, message):
     with pytest.raises(TfSegError, match=message):

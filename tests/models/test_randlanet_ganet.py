@@ -121,7 +121,7 @@ def test_ganet_shows_its_attention():
     [{"widths": (5,)}, {"ratios": (4,)}, {"neighbors": 0}, {"dropout": 1}, {"cross_blocks": -1}, {"aggregation": "x"}],
 )
 def test_a_bad_option_is_refused_by_name(option):
-    with pytest.raises(TfSegError, match=f"^{next(iter(option))} is"):
+    with pytest.raises(TfSegError, match=rf"\b{next(iter(option))}\b"):
         build_model("ganet", 3, 3, **option)
 
 

@@ -5,15 +5,15 @@ import tensorflow as tf
 from tiny_models import CLASSES, FEATURES, Pointwise, batch, flat, make_repeatable, restore, stepper, tiny
 
 from tf_seg.errors import TfSegError
-from tf_seg.models import model_class
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.base import cycle
 from tf_seg.models.losses import SegmentationLoss
 from tf_seg.models.optimizers import Muon, apply_fused, can_fuse
+from tf_seg.settings.specs import model_class
 
 
 def test_an_unknown_model_is_refused_with_the_known_ones():
-    with pytest.raises(TfSegError, match=r"'pointnet3'.*attan, ganet, pointnet2, randlanet"):
+    with pytest.raises(TfSegError, match=r"pointnet3 is not.*attan, ganet, pointnet2, randlanet"):
         model_class("pointnet3")
 
 

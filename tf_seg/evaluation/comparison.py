@@ -13,7 +13,7 @@ from tf_seg.evaluation.protocol import evaluate
 from tf_seg.evaluation.results import Result, keep, kept_results
 from tf_seg.evaluation.scores import score_title
 from tf_seg.settings import Run, Settings
-from tf_seg.settings.recipes import recipe_values
+from tf_seg.settings.specs.built_in import ANY_MODEL, BUILT_IN
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def _differences(identity: dict[str, Any], identities: Sequence[dict[str, Any]])
 
     An option of a model or a dataset is listed where it departs from the first row that has it.
     """
-    usual = Settings().flat() | recipe_values(identity["recipe"], identity["model"])
+    usual = Settings().flat() | BUILT_IN.get(identity["model"], ANY_MODEL).recipe(identity["recipe"])
     usual |= {"model": identity["model"], "recipe": None, "dataset": None}
 
     def is_notable(key: str) -> bool:

@@ -7,13 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_seg.errors import TfSegError
 from tf_seg.layers import GumbelSoftmax
 from tf_seg.models.adversary import Adversary
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors
 from tf_seg.models.step import Descent
-from tf_seg.settings.networks import ADVERSARY_RADII, CENTERS
+from tf_seg.settings.specs.built_in import ADVERSARY, ADVERSARY_RADII, CENTERS
 
 ADVERSARIAL_LOGS = ("adversarial_loss", "adversary_loss", "real_score", "fake_score")
 
@@ -42,6 +41,8 @@ class AdversarialModel(SegmentationModel):
         centers, radii, group_points: The adversary's pyramid, as for `PointNet2`, where the segmenter has no `balls`.
     """
 
+    spec = ADVERSARY
+
     def __init__(
         self,
         segmenter: SegmentationModel,
@@ -56,11 +57,15 @@ class AdversarialModel(SegmentationModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(segmenter.num_classes, segmenter.num_features, **{"dtype": segmenter.dtype_policy, **kwargs})
-        if temperature <= 0 or label_noise < 0:
-            raise TfSegError(
-                f"temperature is {temperature} and label_noise is {label_noise}. "
-                "Make the first above 0, and the second at least 0."
-            )
+        self.spec.check(
+            label_noise=label_noise,
+            pretrain_epochs=pretrain_epochs,
+            adversarial_weight=adversarial_weight,
+            temperature=temperature,
+            adversary_width=adversary_width,
+        )
+        if not segmenter.balls:
+            self.spec.check(centers=centers, radii=radii, group_points=group_points)
         self.network = segmenter
         self.label_noise = label_noise
         self.pretrain_epochs = pretrain_epochs

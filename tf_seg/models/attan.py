@@ -5,7 +5,7 @@ from typing import Any
 
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.pointnet2 import PointNet2
-from tf_seg.settings.networks import CENTERS, RADII
+from tf_seg.settings.specs.built_in import ATTAN, CENTERS, RADII
 
 
 class AttAN(AdversarialModel):
@@ -13,6 +13,8 @@ class AttAN(AdversarialModel):
 
     The options are those of `PointNet2` and of `AdversarialModel`.
     """
+
+    spec = ATTAN
 
     def __init__(
         self,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.errors import TfSegError
 from tf_seg.models.base import Tensors, cycle
 
 
@@ -23,16 +22,6 @@ class BallPyramid:
     group_points: int
     scales: Sequence[float] = (1.0,)
     prefix: str = ""
-
-    def __post_init__(self) -> None:
-        if len(self.centers) != len(self.radii):
-            raise TfSegError(
-                f"centers has {len(self.centers)} levels and radii has {len(self.radii)}. Give one radius a level."
-            )
-        for name in ("centers", "radii", "group_points", "scales"):
-            value = getattr(self, name)
-            if min(tf.nest.flatten(value), default=0) <= 0:
-                raise TfSegError(f"{name} is {value}. Give numbers above 0.")
 
     def geometry(self, xyz: tf.Tensor, size: int | None, upsample: bool) -> Tensors:
         """Centres and groups of `[batch, n, 3]` points; with `upsample`, the weights that interpolate back as well."""

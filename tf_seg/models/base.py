@@ -11,6 +11,8 @@ import tensorflow as tf
 from tf_seg.errors import TfSegError
 from tf_seg.models.losses import SegmentationLoss
 from tf_seg.models.step import Accumulator, Descent, average_over_replicas, sum_over_replicas
+from tf_seg.settings.specs import register
+from tf_seg.settings.specs.built_in import ANY_MODEL
 
 if TYPE_CHECKING:
     from tf_seg.models.balls import BallPyramid
@@ -38,6 +40,7 @@ class SegmentationModel(keras.Model):
     mixed precision too. A subclass saves to `.keras` with no code of its own.
     """
 
+    spec = ANY_MODEL
     cycle = staticmethod(cycle)
     # The ball groups in this model's geometry, if it has any. An adversary then shares them.
     balls: BallPyramid | None = None
@@ -61,6 +64,7 @@ class SegmentationModel(keras.Model):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        register(cls)
         keras.saving.register_keras_serializable(package=cls.__module__.partition(".")[0])(cls)
 
     def __dir__(self) -> list[str]:

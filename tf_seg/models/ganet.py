@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tf_seg.errors import TfSegError
 from tf_seg.layers import PointAdaptiveAggregation, PointIndependentAttention, RandomCrossAttention
 from tf_seg.models.base import Tensors
 from tf_seg.models.randlanet import RandLANet
-from tf_seg.settings.networks import RATIOS, WIDTHS
+from tf_seg.settings.specs.built_in import GANET, RATIOS, WIDTHS
 
 
 class GANet(RandLANet):
@@ -19,6 +18,8 @@ class GANet(RandLANet):
     `group_size` points, then give a context, which `aggregation` joins to their input. `authors_code` reproduces the
     two places where the authors' program departs from the paper; their checkpoints need it.
     """
+
+    spec = GANET
 
     def __init__(
         self,
@@ -37,7 +38,7 @@ class GANet(RandLANet):
         relative: bool = False,
         **kwargs: Any,
     ) -> None:
-        _check_options(cross_blocks, aggregation, group_size)
+        self.spec.check(cross_blocks=cross_blocks, aggregation=aggregation, group_size=group_size)
         super().__init__(num_classes, num_features, widths, ratios, neighbors, dropout, stem_width, relative, **kwargs)
         # At the authors' initial weights, sharp random attention drowns the trunk's gradient for many epochs.
         shared: dict[str, Any] = {"gain": 1.0 if authors_code else 0.05, "dtype": self.dtype_policy}
@@ -84,12 +85,3 @@ class GANet(RandLANet):
             features, context = self._attend(features, training=False)
             maps["aggregation_weight"] = tf.cast(self.aggregation.shares(context, features)[0][..., 0], tf.float32)
         return maps
-
-
-def _check_options(cross_blocks: int, aggregation: str, group_size: int) -> None:
-    if cross_blocks < 0:
-        raise TfSegError(f"cross_blocks is {cross_blocks}. Make it at least 0.")
-    if aggregation not in ("adaptive", "sum"):
-        raise TfSegError(f"aggregation is {aggregation!r}. Choose adaptive or sum.")
-    if group_size < 1:
-        raise TfSegError(f"group_size is {group_size}. Make it at least 1.")

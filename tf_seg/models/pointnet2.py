@@ -12,7 +12,7 @@ from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.set_abstraction import unit_chain
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors, cycle
-from tf_seg.settings.networks import CENTERS, RADII
+from tf_seg.settings.specs.built_in import CENTERS, POINTNET2, RADII
 
 
 class PointNet2(SegmentationModel):
@@ -31,6 +31,7 @@ class PointNet2(SegmentationModel):
         momentum: That of batch norm's moving statistics.
     """
 
+    spec = POINTNET2
     balls: BallPyramid
 
     def __init__(
@@ -48,6 +49,15 @@ class PointNet2(SegmentationModel):
         momentum: float = 0.99,
         **kwargs: Any,
     ) -> None:
+        self.spec.check(
+            centers=centers,
+            radii=radii,
+            group_points=group_points,
+            scales=scales,
+            dropout=dropout,
+            width=width,
+            momentum=momentum,
+        )
         super().__init__(num_classes, num_features, **kwargs)
         self.balls = BallPyramid(centers, radii, group_points, scales)
         levels = range(len(centers))

@@ -6,11 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.errors import TfSegError
 from tf_seg.layers import RandLATrunk, SegmentationHead
 from tf_seg.layers.shapes import dimensions
 from tf_seg.models.base import SegmentationModel, Tensors, cycle
-from tf_seg.settings.networks import RATIOS, WIDTHS
+from tf_seg.settings.specs.built_in import RANDLANET, RATIOS, WIDTHS
 
 
 class RandLANet(SegmentationModel):
@@ -20,6 +19,8 @@ class RandLANet(SegmentationModel):
     `neighbors` nearest. The points must arrive shuffled, because sampling keeps the first of them. The
     features are first mapped to `stem_width` channels. With `relative`, no position is seen, but only offsets.
     """
+
+    spec = RANDLANET
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class RandLANet(SegmentationModel):
         relative: bool = False,
         **kwargs: Any,
     ) -> None:
-        _check_options(widths, ratios, neighbors, dropout)
+        self.spec.check(widths=widths, ratios=ratios, neighbors=neighbors, dropout=dropout, stem_width=stem_width)
         super().__init__(num_classes, num_features, **kwargs)
         self.ratios = tuple(ratios)
         self.neighbors = neighbors
@@ -74,17 +75,3 @@ class RandLANet(SegmentationModel):
 def _sampled(count: Any, ratio: int) -> Any:
     """How many of `count` points, an int or a tensor, the next level keeps."""
     return max(count // ratio, 1) if isinstance(count, int) else tf.maximum(count // ratio, 1)
-
-
-def _check_options(widths: Sequence[int], ratios: Sequence[int], neighbors: int, dropout: float) -> None:
-    if not widths or any(width < 2 or width % 2 for width in widths):
-        raise TfSegError(f"widths is {list(widths)}. Give a positive even number for each level.")
-    if len(ratios) != len(widths) or min(ratios) < 1:
-        raise TfSegError(
-            f"ratios is {list(ratios)}. Give a ratio of at least 1 for each of the {len(widths)} widths,"
-            f" such as ratios=[{','.join('4' * len(widths))}]."
-        )
-    if neighbors < 1:
-        raise TfSegError(f"neighbors is {neighbors}. Make it at least 1.")
-    if not 0 <= dropout < 1:
-        raise TfSegError(f"dropout is {dropout}. Make it at least 0 and less than 1.")

@@ -109,11 +109,12 @@ def parse_assignments(pairs: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def require_known(name: str, known: Collection[str], kind: str) -> None:
+def require_known(name: str, known: Collection[str], kind: str, advice: str = "") -> None:
     """Refuses a name that is not known, with the nearest one that is."""
     if name not in known:
         nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
-        raise TfSegError(f"{_brief(name)} is not {kind}." + (f" The nearest is {nearest[0]}." if nearest else ""))
+        hint = f" The nearest is {nearest[0]}." if nearest else ""
+        raise TfSegError(f"{_brief(name)} is not {kind}.{hint} {advice}".rstrip())
 
 
 def validate[SchemaT: BaseModel](schema: type[SchemaT], values: Mapping[str, Any]) -> SchemaT:

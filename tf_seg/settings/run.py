@@ -16,9 +16,10 @@ from pydantic import Field
 from tf_seg.atomic import replacing, write_text
 from tf_seg.errors import TfSegError
 from tf_seg.settings.features import GROUPS
-from tf_seg.settings.networks import check_stored_options
 from tf_seg.settings.parsing import validate
 from tf_seg.settings.schema import MOST_METRES, Count, Positive, Schema, Settings
+from tf_seg.settings.specs import model_spec
+from tf_seg.settings.specs.built_in import BUILT_IN
 
 FORMAT_VERSION = 2
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
@@ -37,7 +38,12 @@ class _Manifest(Schema):
 
     def check(self) -> None:
         """Refuses what no training can have written."""
-        check_stored_options(self.settings)
+        if self.settings.model in BUILT_IN:  # A plug-in need not be installed.
+            spec, options = model_spec(self.settings.model, self.settings.adversarial), self.settings.model_options
+            parsed = spec.parse(options)
+            if odd := [key for key, value in options.items() if key not in parsed or value != parsed[key]]:
+                raise TfSegError(f"{odd[0]} is {options[odd[0]]!r}")
+            spec.check(**options)
         if len(self.settings.classes) < 2:
             raise TfSegError("it has fewer than two classes")
         if unscaled := set(self.settings.features) - GROUPS.keys() - self.scaling.keys():

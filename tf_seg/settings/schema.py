@@ -16,7 +16,7 @@ from tf_seg.settings.features import HEIGHT_CELLS, RELIEF_REACHES, SHAPES, colum
 def _listed(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
-    return value if isinstance(value, list | tuple) else () if value is None else (value,)
+    return value if isinstance(value, list | tuple | range) else () if value is None else (value,)
 
 
 def _feature_name(name: Any) -> str:

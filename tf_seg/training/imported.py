@@ -6,7 +6,6 @@ from typing import Any
 
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run
-from tf_seg.settings.networks import option_defaults
 from tf_seg.training.configure import resolve
 from tf_seg.training.folder import exclusive, require_unused
 
@@ -16,7 +15,6 @@ def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
     require_unused(out)
     chosen = {**chosen, "recipe": "paper"}
     published = resolve(chosen | {"model": "randlanet"}).model_options
-    from tf_seg.models.ganet import GANet
     from tf_seg.models.names import named_weights
     from tf_seg.models.saved import values
     from tf_seg.models.tf1_import import import_checkpoint
@@ -24,8 +22,8 @@ def import_run(checkpoint: Path, out: Path, chosen: Mapping[str, Any]) -> Run:
     model = import_checkpoint(
         checkpoint, **{key: published[key] for key in ("ratios", "neighbors") if key in published}
     )
-    options = {key: value for key, value in model.get_config().items() if key in option_defaults(type(model))}
-    settings = resolve(chosen | options | {"model": "ganet" if isinstance(model, GANet) else "randlanet"})
+    options = {key: value for key, value in model.get_config().items() if key in model.spec.options}
+    settings = resolve(chosen | options | {"model": type(model)})
     if (model.num_classes, model.num_features) != (len(settings.classes), settings.num_features):
         raise TfSegError(
             f"{checkpoint} has {model.num_classes} classes and {model.num_features} inputs, but {settings.dataset} has"

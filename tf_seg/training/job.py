@@ -11,10 +11,8 @@ from tf_seg.data import open_dataset
 from tf_seg.data.dataset import Splits, run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
-from tf_seg.settings.networks import network_schema
 from tf_seg.settings.run import best_epoch
-from tf_seg.settings.schema import Mark
-from tf_seg.training.configure import resolve, resolve_resumed
+from tf_seg.training.configure import resolve, resolve_from, resolve_resumed
 from tf_seg.training.folder import busy, open_resumed, require_unused
 
 logger = logging.getLogger(__name__)
@@ -38,9 +36,10 @@ def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: 
     source = Run.open(init_from) if init_from else None
     if source:
         source.read_weights()  # Damage is refused before TensorFlow loads.
-    if source and chosen.get("model", source.settings.model) != source.settings.model:
-        raise TfSegError(f"{init_from} is a {source.settings.model}, so it cannot start a {chosen['model']}.")
-    settings = resolve_resumed(previous, chosen) if previous else resolve(chosen, _inherited(source))
+    if previous:
+        settings = resolve_resumed(previous, chosen)
+    else:
+        settings = resolve_from(source, chosen) if source else resolve(chosen)
     dataset = open_dataset(settings)
     splits = run_splits(settings, dataset)
 
@@ -112,16 +111,6 @@ def create_trainer(
     if not trainer.history:  # From here on, weights without a checkpoint cannot be those of an unfinished first epoch.
         trainer.save_checkpoint()
     return trainer
-
-
-def _inherited(source: Run | None) -> dict[str, Any]:
-    if source is None:
-        return {}
-    flat = source.settings.flat()
-    # An option that the source does not name had the model's default, which None gives in place of the recipe's.
-    return {
-        key: flat.get(key) for key in (*Settings.marked(Mark.INHERITED), *network_schema(flat["model"]).model_fields)
-    }
 
 
 def _print_outcome(run: Run, history: Sequence[dict[str, float]]) -> None:

@@ -6,7 +6,6 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from tf_seg.errors import TfSegError
-from tf_seg.settings import Settings
 from tf_seg.settings.parsing import validate
 from tf_seg.settings.schema import Schema
 
@@ -26,28 +25,6 @@ class Range(Schema):
 
 
 Space = dict[str, Range | list[Any]]
-
-_ANY_MODEL: Space = {
-    "learning_rate": Range(min=3e-4, max=3e-2, log=True),
-    "weight_decay": [0.0, 0.01, 0.1],
-    "class_weighting": ["none", "log", "sqrt", "inverse"],
-    "lovasz": [0.0, 1.0],
-}
-_RANDLANET: Space = _ANY_MODEL | {"learning_rate": Range(min=1e-3, max=5e-2, log=True), "dropout": [0.0, 0.2, 0.5]}
-_POINTNET2: Space = _ANY_MODEL | {"learning_rate": Range(min=2e-4, max=3e-2, log=True), "dropout": [0.0, 0.2, 0.5]}
-_FAMILIES: dict[str, Space] = {
-    "randlanet": _RANDLANET,
-    "ganet": _RANDLANET | {"cross_blocks": [1, 2]},
-    "pointnet2": _POINTNET2,
-    "attan": _POINTNET2,
-}
-_ADVERSARY: Space = {"adversarial_weight": Range(min=0.01, max=1.0, log=True), "label_noise": [0.0, 0.1, 0.2]}
-
-
-def default_space(settings: Settings) -> Space:
-    """The settings that usually matter most to this model."""
-    adversarial = settings.adversarial or settings.model == "attan"
-    return _FAMILIES.get(settings.model, _ANY_MODEL) | (_ADVERSARY if adversarial else {})
 
 
 def parse_space(values: Mapping[str, Any]) -> Space:

@@ -18,9 +18,10 @@ from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.schema import Mark
+from tf_seg.settings.specs import is_installed, model_spec
 from tf_seg.training.configure import assemble, resolve
 from tf_seg.training.folder import LOCK
-from tf_seg.tuning.space import default_space, extremes, parse_space
+from tf_seg.tuning.space import extremes, parse_space
 
 HELD_OUT = 0.2
 """The share of the training clouds that validates, where the dataset would validate on its test split."""
@@ -58,8 +59,10 @@ class Trials:
         dataset = open_dataset(base)
         if run_splits(base, dataset).validation_is_test:
             self._held_out = {"validation_share": HELD_OUT}
-        unset = {key: dimension for key, dimension in default_space(base).items() if key not in chosen}
-        self.space = unset if space is None else parse_space(space)
+        if space is None:
+            usual = model_spec(base.model, base.adversarial).space
+            space = {key: dimension for key, dimension in usual.items() if key not in chosen}
+        self.space = parse_space(space)
         if not self.space:
             raise TfSegError("There is no setting left to search. Name some in a --space file.")
         for key, dimension in self.space.items():
@@ -78,6 +81,11 @@ class Trials:
         family = {key: values[key] for key in ("model", "recipe") if key in values}
         if (name := json.dumps(family)) not in self._resolved:
             self._resolved[name] = resolve(self._chosen | family)
+            if not is_installed(model := self._resolved[name].model):
+                raise TfSegError(
+                    f"Trials train in processes of their own, which cannot find the class {model}. Install it with an"
+                    " entry point, or search with any tuner of keras_tuner on the batches of tf_seg.prepare."
+                )
         return assemble(self._resolved[name].flat(), values)
 
     def trial_settings(self, values: Mapping[str, Any]) -> Settings:
