@@ -25,6 +25,7 @@ import numpy as np
 import tf_seg
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.evaluation.scores import Scores, confusion_matrix
+from tf_seg.inference.point_labels import UNSEEN, PointLabels
 from tf_seg.io import find_clouds
 from tf_seg.settings import Run
 
@@ -73,11 +74,10 @@ def print_sizes(run: str, merged: Path, millions: Sequence[float]) -> None:
 
 def label_in_tiles(segmenter: tf_seg.Segmenter, cloud: tf_seg.Cloud, tile_points: int, seed: int) -> np.ndarray:
     assert cloud.labels is not None
-    labels = cloud.labels.copy()
+    labels = PointLabels(len(cloud))
     with TiledCloud("the merge", [cloud], segmenter.settings, tile_points) as tiled:
-        for tile in segmenter.label(tiled, seed=seed):
-            labels[tile.points.rows] = segmenter.classes.codes[tile.indices]
-    return labels
+        segmenter.label(tiled, labels, seed=seed)
+    return np.where(labels.indices[:] == UNSEEN, cloud.labels, segmenter.classes.codes[labels.indices[:]])
 
 
 def label_as_survey(run: str, tiles: Sequence[Path], out: Path, context: bool, seed: int) -> np.ndarray:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tf_seg.inference.export import export as export
     from tf_seg.inference.segmenter import Segmenter as Segmenter
     from tf_seg.inference.segmenter import load as load
-    from tf_seg.inference.survey.job import predict_files as predict_files
+    from tf_seg.inference.survey.predict_files import predict_files as predict_files
     from tf_seg.io import Cloud as Cloud
     from tf_seg.io import read_cloud as read_cloud
     from tf_seg.io import write_cloud as write_cloud
@@ -30,7 +30,7 @@ _MODULES = {
     "export": "inference.export",
     "import_checkpoint": "models.tf1_import",
     "load": "inference.segmenter",
-    "predict_files": "inference.survey.job",
+    "predict_files": "inference.survey.predict_files",
     "read_cloud": "io",
     "train": "training.job",
     "tune": "tuning.search",

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from tf_seg import runtime
-from tf_seg.data.files import file_sources
+from tf_seg.data import Source
+from tf_seg.data.files import labelled_readers
 from tf_seg.data.profile import profiles
 from tf_seg.errors import TfSegError
 from tf_seg.io import Cloud, ReadOptions, open_cloud, write_cloud
@@ -30,7 +31,7 @@ def root(tmp_path, monkeypatch):
 
 def lattice(path, low=300):
     write_cloud(Cloud(XYZ, labels=np.where(np.arange(1000) < low, 1, 2)), path)
-    return file_sources(path, ReadOptions())
+    return [*map(Source.from_reader, labelled_readers(path, ReadOptions()))]
 
 
 def cut(path, share):

@@ -10,6 +10,7 @@ import tf_seg
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.inference.crop_plan import CropPlan
+from tf_seg.inference.point_labels import PointLabels
 from tf_seg.inference.tile_graph import WHOLE, TileGraph
 from tf_seg.io import Cloud
 from tf_seg.settings import Run, Settings
@@ -145,9 +146,7 @@ def test_a_cloud_in_other_units_is_warned_of(segmenter, room, caplog):
 
 def test_tiles_and_regular_voting_agree_with_the_cover(segmenter, room, result):
     for options, tile_points in (({}, 15_000), ({"voting": "regular"}, 10**6)):
-        labels = np.full(len(room), -1)
         with TiledCloud("room", [room], segmenter.settings, tile_points) as tiled:
-            for tile in segmenter.label(tiled, **options):
-                labels[tile.points.rows] = tile.indices
-        assert labels.min() >= 0
-        assert np.mean(labels == room.labels) > np.mean(result.labels == room.labels) - 0.03
+            segmenter.label(tiled, labels := PointLabels(len(room)), **options)
+        assert labels.indices.min() >= 0
+        assert np.mean(labels.indices == room.labels) > np.mean(result.labels == room.labels) - 0.03

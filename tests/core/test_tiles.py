@@ -10,6 +10,7 @@ import tf_seg
 from tf_seg.data import Source
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
+from tf_seg.inference.point_labels import PointLabels
 from tf_seg.inference.segmenter import Segmenter
 from tf_seg.inference.tile_graph import TileGraph
 from tf_seg.io import Cloud
@@ -34,11 +35,10 @@ class Echo(Segmenter):
         return TileGraph(self.run, lambda xyz, size: {}, network, len(self.columns), tf.identity)
 
     def inputs(self, xyz, tile_points):
-        found = np.zeros((len(xyz), len(self.columns)))
+        found = PointLabels(len(xyz), probabilities=len(self.columns))
         with TiledCloud("ramp", [Cloud(xyz)], self.settings, tile_points) as tiled:
-            for tile in self.label(tiled):
-                found[tile.points.rows] = tile.values[tile.nearest]
-        return found
+            self.label(tiled, found)
+        return found.probabilities.T
 
 
 def ramp():
@@ -95,6 +95,6 @@ def test_training_refuses_a_file_of_two_sites_that_no_grid_holds_together():
 def test_a_room_in_millimetres_is_refused_until_the_unit_is_named(demo_run):
     floor = np.random.default_rng(0).random((2000, 3)) * [4, 4, 0]
     segmenter, cloud = tf_seg.load(demo_run.path), Cloud(floor * 1000, np.full((2000, 3), 99))
-    with pytest.raises(TfSegError, match=r"has a point every .*--units mm"):
+    with pytest.raises(TfSegError, match=r"has a point every .*`units='mm'`"):
         segmenter.predict(cloud)
     assert segmenter.predict(replace(cloud, units=(0.001,) * 3)).confidence.min() > 0

@@ -9,7 +9,7 @@ from sklearn.metrics import confusion_matrix
 import tf_seg
 from tf_seg.cli import main
 from tf_seg.data import Published
-from tf_seg.evaluation import protocol
+from tf_seg.evaluation import protocol, scorer
 from tf_seg.evaluation.results import pool
 from tf_seg.evaluation.sample import Sample
 from tf_seg.evaluation.scores import Scores
@@ -109,16 +109,16 @@ def test_the_largest_report_is_under_20_mb_and_keeps_names_as_text(tmp_path, pag
     run.write_history(
         [{"epoch": n, "loss": 1 / n, f"val_iou/{MARKUP}": np.nan if n % 2 else 5} for n in range(1, 3000)]
     )
-    random, count = np.random.default_rng(0), 2 * protocol.SAMPLE_POINTS
-    labels, sample = random.integers(0, 20, count), Sample(protocol.SAMPLE_POINTS)
+    random, count = np.random.default_rng(0), 2 * scorer.SAMPLE_POINTS
+    labels, sample = random.integers(0, 20, count), Sample(scorer.SAMPLE_POINTS)
     list(sample.watch([Cloud(random.random((count, 3)), random.random((count, 3)), labels, {"intensity": labels})]))
-    sample.paint("prediction", np.arange(count), labels[::-1])
+    sample.layers["prediction"] = labels[::-1][sample.rows]
     scores = Scores(names, random.integers(0, 99, (20, 20)))
     clouds = {f"{MARKUP} {number}": scores for number in range(4000)}
     method = {"data": MARKUP, "weights": "last", "chosen_on_test": False, "parameters": 1, "voting": "", "votes": 1}
     evaluation = protocol.Evaluation(scores, clouds, method)
     paper = Published("Theirs", "Table 9", {"miou": 12.3}, dict.fromkeys(names, 45.6))
-    samples = dict.fromkeys(list(clouds)[: protocol.WORST_SAMPLES + 1], sample)
+    samples = dict.fromkeys(list(clouds)[: scorer.WORST_SAMPLES + 1], sample)
     write_report(tmp_path / "report.html", replace(evaluation, published=[paper]).to_json(), run, samples)
     assert (tmp_path / "report.html").stat().st_size < 20e6
 

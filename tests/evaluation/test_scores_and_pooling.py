@@ -55,7 +55,7 @@ def test_a_label_is_noisy_when_most_of_its_sixteen_neighbours_differ():
     assert noise_tally(xyz[:1], labels[:1]) == (0, 0)
 
 
-def test_a_sample_is_bounded_even_and_painted_by_row():
+def test_a_sample_is_bounded_and_even_and_knows_its_rows():
     xyz = np.arange(100_000.0)[:, None].repeat(3, axis=1)
     xyz[::7, 2] = np.nan
     sample = Sample(2000)
@@ -64,6 +64,4 @@ def test_a_sample_is_bounded_even_and_painted_by_row():
     assert len(rows) == 2000
     assert (rows % 7).all()
     assert np.histogram(rows, 4, (0, 100_000))[0].min() > 430
-    painted = np.arange(50_000)[::-1]
-    sample.paint("twice", painted, 2 * painted)
-    np.testing.assert_array_equal(sample.layers["twice"], np.where(rows < 50_000, 2 * rows, np.nan))
+    np.testing.assert_array_equal(sample.rows, rows)

@@ -8,7 +8,7 @@ from town import CLASSES, write_survey
 
 import tf_seg
 from tf_seg.cli import main
-from tf_seg.inference.survey.relabelling import Method
+from tf_seg.inference.survey import label_stage
 
 
 class Outcome(NamedTuple):
@@ -52,15 +52,15 @@ def segmenters():
 @pytest.fixture(autouse=True)
 def loads(monkeypatch, segmenters):
     """Lists the times that a model is asked for. Each is traced only once for all tests."""
-    asked, load = [], Method.load
+    asked, load = [], label_stage.load_segmenter
 
-    def load_once(method):
-        asked.append(method.digest)
-        if method.digest not in segmenters:
-            segmenters[method.digest] = load(method)
-        return segmenters[method.digest]
+    def load_once(request):
+        asked.append(request.digest)
+        if request.digest not in segmenters:
+            segmenters[request.digest] = load(request)
+        return segmenters[request.digest]
 
-    monkeypatch.setattr(Method, "load", load_once)
+    monkeypatch.setattr(label_stage, "load_segmenter", load_once)
     return asked
 
 

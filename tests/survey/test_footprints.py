@@ -5,7 +5,7 @@ import numpy as np
 import pyproj
 import pytest
 
-from tf_seg.inference.survey import margins as borders
+from tf_seg.inference.survey import footprints
 from tf_seg.io import Cloud, ReadOptions, open_cloud, write_cloud
 
 LAMBERT = pyproj.CRS(2154).to_wkt("WKT1_GDAL")
@@ -30,7 +30,9 @@ def tile(path, xyz, crs=LAMBERT):
 
 
 def neighbors(*paths, units=None):
-    return borders.find_neighbors([borders.footprint(open_cloud(path, ReadOptions(units=units))) for path in paths], 5)
+    return footprints.find_neighbors(
+        [footprints.footprint(open_cloud(path, ReadOptions(units=units))) for path in paths], 5
+    )
 
 
 def wkt(definition, version="WKT1_GDAL"):
@@ -38,7 +40,7 @@ def wkt(definition, version="WKT1_GDAL"):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "lend"),
+    ("first", "second", "adjoin"),
     [
         (LAMBERT, LAMBERT.replace("RGF93 v1", "RGF93"), True),
         (LAMBERT, wkt(2154, "WKT1_ESRI"), True),
@@ -58,9 +60,9 @@ def wkt(definition, version="WKT1_GDAL"):
     ],
     ids=range(11),
 )
-def test_tiles_lend_unless_their_frames_differ(tmp_path, first, second, lend):
+def test_tiles_are_neighbours_unless_their_frames_differ(tmp_path, first, second, adjoin):
     paths = tile(tmp_path / "a.las", points(0), first), tile(tmp_path / "b.las", points(1), second)
-    assert neighbors(*paths) == ([[1], [0]] if lend else [[], []])
+    assert neighbors(*paths) == ([[1], [0]] if adjoin else [[], []])
 
 
 @pytest.mark.parametrize("box", [[0] * 6, [np.nan] * 6, [20, 0, 20, 0, 5, 0], [8e5, 6e5, 67e5, 65e5, 200, 0]])
@@ -82,7 +84,7 @@ def test_strays_are_no_part_of_a_footprint(tmp_path, suffix, strays):
         xyz = np.vstack([points(column), *[strays] * (column == 2)])
         tile(path, xyz) if suffix == ".laz" else write_cloud(Cloud(xyz), path)
     assert neighbors(*paths) == [[1], [0, 2], [1]]
-    found = borders.footprint(open_cloud(paths[2]))
+    found = footprints.footprint(open_cloud(paths[2]))
     np.testing.assert_allclose(found.box, [points(2).min(axis=0)[:2], points(2).max(axis=0)[:2]], rtol=0, atol=1e-6)
     assert found.size == 900 + len(strays)
 

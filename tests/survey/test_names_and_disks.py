@@ -17,8 +17,8 @@ from town import classes_of, make_tile, names, write_las
 
 from tf_seg import progress
 from tf_seg.cli.predict import print_changes
-from tf_seg.inference.disk_column import DiskColumn
-from tf_seg.inference.survey.one_file import Changes
+from tf_seg.inference.point_labels import DiskColumn
+from tf_seg.inference.survey.file_jobs import Changes
 from tf_seg.io import find_clouds
 from tf_seg.io.formats.las.las_copy import LasCopy
 from tf_seg.scratch import scratch_folder
@@ -160,7 +160,7 @@ def test_what_a_killed_run_left_is_cleared(predict, tiles, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("owner", "step", "disk"), [(DiskColumn, "append", ""), (DiskColumn, "put", ""), (LasCopy, "write", "out")]
+    ("owner", "step", "disk"), [(DiskColumn, "append", ""), (DiskColumn, "__setitem__", ""), (LasCopy, "write", "out")]
 )
 def test_a_full_disk_stops_a_survey_with_one_line(predict, tiles, tmp_path, monkeypatch, owner, step, disk):
     def fail(*arguments):

@@ -8,8 +8,8 @@ import pytest
 from town import ORIGIN, SIDE, make_tile, write_las, write_survey
 
 from tf_seg.cli.messages import with_flags
-from tf_seg.data import open_dataset
-from tf_seg.data.files import file_sources
+from tf_seg.data import Source, open_dataset
+from tf_seg.data.files import labelled_readers
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.sources import given_sources
 from tf_seg.io import Cloud, Reader, ReadOptions, write_cloud
@@ -154,7 +154,7 @@ def test_columns_and_the_label_field_reach_the_readers(tmp_path):
     xyz, codes = make_tile()
     np.savetxt(tmp_path / "a.txt", np.column_stack([codes, xyz]), "%.2f")
     assert settings_for(tmp_path, columns="kind,x,y,z", label_field="kind").class_table.known == [2, 3, 4, 5, 6]
-    sources = file_sources([tmp_path], ReadOptions(("label", "x", "y", "z")))
+    sources = [*map(Source.from_reader, labelled_readers([tmp_path], ReadOptions(("label", "x", "y", "z"))))]
     np.testing.assert_array_equal(read(sources).labels, codes)
 
 
@@ -197,7 +197,7 @@ def test_a_scored_files_unit_is_the_option_or_its_own_and_never_the_trainings(tm
     xyz, codes = make_tile()
     settings = settings_for(write_las(tmp_path / "train.las", xyz * [1, 0.1, 1], codes, epsg=None), units="us-ft")
     path = write_las(tmp_path / "test.las", xyz, codes, epsg=epsg)
-    cloud = read(given_sources(path, settings, ReadOptions(units=given)))
+    cloud = read(given_sources(path, settings, ReadOptions(units=given))[0])
     np.testing.assert_allclose(cloud.metres, xyz * metres, rtol=1e-12)
     assert ("needed `units='us-ft'`" in caplog.text) == (not given)
 

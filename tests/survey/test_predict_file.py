@@ -9,8 +9,8 @@ from town import classes_of, make_tile, write_las
 
 import tf_seg
 from tf_seg.data.tiling import TiledCloud
-from tf_seg.inference import disk_column
-from tf_seg.inference.survey import one_file as labelling
+from tf_seg.inference import point_labels
+from tf_seg.inference.survey import read_stage
 from tf_seg.io import Cloud, Reader, find_clouds, read_cloud, write_cloud
 
 
@@ -130,8 +130,8 @@ def test_tiny_and_empty_files_are_labelled(predict, tmp_path, loads, size):
 def test_a_file_streamed_through_disk_comes_back_in_order(label, fresh, monkeypatch, tmp_path):
     chunks = Reader.chunks
     monkeypatch.setattr(Reader, "chunks", lambda reader: chunks(reader, 170))
-    monkeypatch.setattr(disk_column, "WINDOW", 130)
-    monkeypatch.setattr(labelling, "TiledCloud", partial(TiledCloud, tile_points=500))
+    monkeypatch.setattr(point_labels, "WINDOW", 130)
+    monkeypatch.setattr(read_stage, "TiledCloud", partial(TiledCloud, tile_points=500))
     monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(dir=tmp_path))
     codes = np.resize([0, 0, 0, 9], 1600)
     labels = label(codes, "--probabilities")
@@ -140,6 +140,15 @@ def test_a_file_streamed_through_disk_comes_back_in_order(label, fresh, monkeypa
     best = np.array([2, 5, 6])[np.argmax([las[f"probability_{code}"] for code in (2, 5, 6)], axis=0)]
     np.testing.assert_array_equal(labels, np.where(codes == 9, 9, best))
     assert not list(tmp_path.glob("tmp*/*"))
+
+
+def test_a_column_on_disk_acts_as_an_array(tmp_path, monkeypatch):
+    monkeypatch.setattr(point_labels, "WINDOW", 10)
+    column, array = point_labels.DiskColumn(tmp_path / "column", "i2", 45, -1), np.full(45, -1)
+    rows = np.array([0, 9, 10, 31, 38, 44])
+    column[rows] = array[rows] = 2 * rows
+    assert np.concatenate([*column.windows()]).tolist() == array.tolist()
+    assert column[np.arange(8, 40)].tolist() == array[8:40].tolist()
 
 
 def test_a_code_above_31_is_settled_before_any_work(cli, altered_run, tmp_path, loads):
@@ -209,7 +218,7 @@ def test_weights_are_chosen_and_must_not_change_under_a_running_job(cli, altered
         run.write_weights("best", [array + 1 for array in run.read_weights("best")])
         return TiledCloud(*arguments)
 
-    monkeypatch.setattr(labelling, "TiledCloud", read_while_training)
+    monkeypatch.setattr(read_stage, "TiledCloud", read_while_training)
     assert "have just changed" in cli("predict", run.path, source, "--out", tmp_path / "b.las").err
 
 

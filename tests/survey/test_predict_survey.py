@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -6,14 +7,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from town import contents, make_tile, names, write_las, write_survey
+from sklearn.metrics import confusion_matrix
+from town import classes_of, contents, make_tile, names, write_las, write_survey
 
 import tf_seg
+from tf_seg import runtime
 from tf_seg.errors import TfSegError
-from tf_seg.inference.survey import margins as borders
-from tf_seg.inference.survey.one_file import Labelling
-from tf_seg.inference.survey.output_folder import exclusive
-from tf_seg.io import Cloud, Reader, write_cloud
+from tf_seg.inference.survey import footprints, in_process, label_stage
+from tf_seg.inference.survey.file_jobs import Buffer, BufferCut
+from tf_seg.inference.survey.output_folder import locked
+from tf_seg.inference.survey.read_stage import cut_buffers
+from tf_seg.io import Cloud, Reader, ReadOptions, write_cloud
 
 
 def outcomes(folder):
@@ -21,18 +25,20 @@ def outcomes(folder):
     return {name: tile["outcome"] for name, tile in tiles.items()}
 
 
-def test_each_tile_borrows_exactly_its_margin_and_is_decoded_twice(label, town_run, tmp_path, monkeypatch, loads):
+def test_each_buffer_is_exactly_the_margin_and_each_tile_is_decoded_twice(
+    label, town_run, tmp_path, monkeypatch, loads
+):
     paths = write_survey(tmp_path / "tiles", 3, 3)
     every = np.concatenate([tf_seg.read_cloud(path).xyz for path in paths])
     own = tf_seg.read_cloud(paths[4]).xyz
-    passes, chunks, borrowed, borrow = Counter(), Reader.chunks, [], borders.borrow
+    passes, chunks, buffers, load = Counter(), Reader.chunks, [], label_stage.load_buffer
     monkeypatch.setattr(Reader, "chunks", lambda reader: passes.update([reader.path]) or chunks(reader))
-    monkeypatch.setattr(borders, "borrow", lambda paths: borrowed.append(borrow(paths)) or borrowed[-1])
+    monkeypatch.setattr(label_stage, "load_buffer", lambda buffer: buffers.append(load(buffer)) or buffers[-1])
     label(tmp_path / "tiles", tmp_path / "out")
     assert passes == dict.fromkeys(paths, 2) and len(loads) == 1
     near = ((every >= own.min(axis=0) - town_run.margin) & (every <= own.max(axis=0) + town_run.margin))[:, :2]
     expected = set(map(tuple, every[near.all(axis=1)])) - set(map(tuple, own))
-    assert len(expected) > 1000 and set(map(tuple, borrowed[4].xyz)) == expected
+    assert len(expected) > 1000 and set(map(tuple, buffers[4].xyz)) == expected
     assert names((tmp_path / "out").iterdir()) == [*names(paths), "manifest.json"]
 
 
@@ -47,10 +53,25 @@ def test_context_reaches_the_network_unless_it_is_turned_off(label, tmp_path, su
     assert alone == apart != together
 
 
+def test_evaluate_scores_the_labels_that_predict_writes(label, town_run, tmp_path, monkeypatch, segmenters, loads):
+    paths = write_survey(tmp_path / "tiles", 3, 2, epsg=None)
+
+    def written(out, **options):
+        label(paths, tmp_path / out, units="ft", **options)
+        pairs = [(classes_of(path), classes_of(tmp_path / out / path.name)) for path in paths]
+        return confusion_matrix(*town_run.settings.class_table.encode(np.hstack(pairs)))
+
+    together, apart = written("together"), written("apart", context=False)
+    monkeypatch.setattr("tf_seg.inference.segmenter.Segmenter", lambda *_: segmenters[loads[0]])
+    evaluation = tf_seg.evaluate(town_run.path, tmp_path / "tiles", options=ReadOptions(units="ft"))
+    assert evaluation.scores.confusion.tolist() == together.tolist() != apart.tolist()
+    assert evaluation.method["context"]
+
+
 def test_only_files_side_by_side_in_one_crs_are_neighbours():
     def neighbors(*files):
-        footprints = [borders.Footprint(np.reshape(box, (2, 2)) * 1.0, crs, 1) for *box, crs in files]
-        return borders.find_neighbors(footprints, margin=5)
+        placed = [footprints.Footprint(np.reshape(box, (2, 2)) * 1.0, crs, 1) for *box, crs in files]
+        return footprints.find_neighbors(placed, margin=5)
 
     assert neighbors((0, 0, 50, 50, "a"), (54, 0, 99, 50, "a"), (105, 0, 150, 50, "a")) == [[1], [0], []]
     assert neighbors((0, 0, 70, 70, None), (50, 0, 120, 70, None)) == [[1], [0]]  # tiles with a buffer
@@ -60,24 +81,26 @@ def test_only_files_side_by_side_in_one_crs_are_neighbours():
     assert neighbors((0, 0, 50, 50, "a"), (*[np.nan] * 4, "a")) == [[], []]  # empty
 
 
-def test_lent_colours_have_the_scale_of_their_whole_file(town_run, tmp_path):
+def test_a_buffers_colours_have_the_scale_of_their_whole_file(town_run, tmp_path):
     cloud = Cloud([[0, 0, 0], [90, 0, 0]], np.array([[51, 51, 51], [60_000, 0, 0]]))
     settings = town_run.settings.model_copy(update={"features": ("color",)})
-    borders.lend("a", [cloud], settings, {tmp_path / "lent.npz": np.array([[-1, -1], [1, 1]])})
-    np.testing.assert_allclose(borders.borrow([tmp_path / "lent.npz"]).columns, [[51 / 65535] * 3], rtol=1e-6)
+    write_cloud(cloud, source := tmp_path / "a.ply")
+    cut_buffers(BufferCut(source, ReadOptions(), {tmp_path / "piece.npz": np.array([[-1, -1], [1, 1]])}), settings)
+    buffer = label_stage.load_buffer(Buffer({source: tmp_path / "piece.npz"}))
+    np.testing.assert_allclose(buffer.columns, [[51 / 65535] * 3], rtol=1e-6)
 
 
 def test_an_interrupted_survey_is_finished_with_the_same_bytes(label, tiles, tmp_path, monkeypatch, loads):
     label(tiles, tmp_path / "whole")
-    out, predict = tmp_path / "out", Labelling.predict
+    out, label_file = tmp_path / "out", in_process.label_file
 
     def interrupt(file, *arguments):
-        if file.task.source.name == "1_0.laz":
+        if file.job.source.name == "1_0.laz":
             raise KeyboardInterrupt
-        predict(file, *arguments)
+        return label_file(file, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Labelling, "predict", interrupt)
+        patch.setattr(in_process, "label_file", interrupt)
         label(tiles, out)
     assert outcomes(out) == {"0_0.laz": "done", "1_0.laz": "pending", "2_0.laz": "pending"}
     assert names(out.iterdir()) == ["0_0.laz", "manifest.json"]
@@ -139,7 +162,7 @@ def test_a_file_far_sparser_than_the_model_knows_fails_alone(predict, tiles, tmp
     assert Counter(outcomes(tmp_path / "out").values()) == {"done": 3, "failed": 1}
 
 
-def test_a_file_that_fails_while_it_is_read_lends_nothing(label, tiles, tmp_path, monkeypatch):
+def test_a_file_that_fails_while_it_is_read_gives_no_context(label, tiles, tmp_path, monkeypatch):
     chunks = Reader.chunks
 
     def break_off(reader):
@@ -174,7 +197,7 @@ def test_an_out_that_would_lose_something_is_refused(predict, town_run, tiles, t
     ):
         outcome = predict(tiles, "--out", out)
         assert outcome.status == 1 and message in outcome.err
-    with exclusive(tmp_path / "busy", []):
+    with locked(tmp_path / "busy", []):
         assert "Another tf-seg is writing" in predict(tiles, "--out", tmp_path / "busy").err
     assert not loads and names((tmp_path / "taken").iterdir()) == ["2_0.laz"]
 
@@ -193,7 +216,10 @@ def cluster():
     with distributed.LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **loopback) as local:
         command = [sys.executable, "-m", "distributed.cli.dask_worker", local.scheduler_address, "--no-nanny"]
         command += ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard", "--nthreads", "1"]
-        workers = {name: subprocess.Popen([*command, "--name", name], stderr=subprocess.DEVNULL) for name in "ab"}
+        plain = {name: value for name, value in os.environ.items() if name not in runtime.DEFAULTS}
+        workers = {
+            name: subprocess.Popen([*command, "--name", name], stderr=subprocess.DEVNULL, env=plain) for name in "ab"
+        }
         try:
             with distributed.Client(local, set_as_default=False) as client:
                 client.wait_for_workers(2, timeout=120)
@@ -204,22 +230,28 @@ def cluster():
                 worker.wait()
 
 
-def test_dask_workers_write_the_same_bytes_also_when_one_is_killed(label, cluster, tmp_path, monkeypatch, loads):
+def test_dask_workers_write_the_same_bytes_also_when_one_is_killed(
+    label, cluster, tmp_path, monkeypatch, loads, caplog
+):
     from distributed import SchedulerPlugin
 
     local, client, workers = cluster
     monkeypatch.chdir(tmp_path)  # The workers stay in another folder.
     write_survey(tmp_path / "tiles", 3, 3)
+    write_cloud(Cloud([[0, 0, 0], [np.nan, 0, 0]]), tmp_path / "tiles/hole.ply")
     label("tiles", "here")
     loads.clear()
+    caplog.clear()
 
     def loaded():
         return client.run(lambda: [*map(id, sys.modules["tf_seg.inference.survey.dask_cluster"]._loaded.values())])
 
     label("tiles", "spread", scheduler=local.scheduler_address)
     assert contents(tmp_path / "spread") == contents(tmp_path / "here") and not loads
+    assert "hole.ply has 1 points without finite coordinates" in caplog.text
     models = loaded()
     assert [len(ids) for ids in models.values()] == [1, 1]
+    assert [*client.run(os.getenv, "TF_CPU_ALLOCATOR_USE_BFC").values()] == ["true"] * 2
 
     class Killer(SchedulerPlugin):
         """Kills the worker that is handed the third tile."""
@@ -234,7 +266,7 @@ def test_dask_workers_write_the_same_bytes_also_when_one_is_killed(label, cluste
 
     local.scheduler.add_plugin(Killer())
     report = label("tiles", "survived", scheduler=local.scheduler_address)
-    assert len(report.written) == 9 and contents(tmp_path / "survived") == contents(tmp_path / "here")
+    assert len(report.written) == 10 and contents(tmp_path / "survived") == contents(tmp_path / "here")
     ((survivor, ids),) = loaded().items()
     assert ids == models[survivor]
 

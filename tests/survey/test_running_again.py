@@ -15,7 +15,7 @@ from town import classes_of, contents, make_tile, names, write_las
 
 import tf_seg
 from tf_seg.errors import TfSegError
-from tf_seg.inference.survey.one_file import Labelling
+from tf_seg.inference.survey import in_process
 from tf_seg.inference.survey.snapshot import Snapshot
 from tf_seg.io import Cloud, write_cloud
 
@@ -34,15 +34,15 @@ def with_times_of(before, path):
 
 
 def interrupt_at(name, monkeypatch, job):
-    predict = Labelling.predict
+    label_file = in_process.label_file
 
     def interrupt(file, *arguments):
-        if file.task.source.name == name:
+        if file.job.source.name == name:
             raise KeyboardInterrupt
-        predict(file, *arguments)
+        return label_file(file, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Labelling, "predict", interrupt)
+        patch.setattr(in_process, "label_file", interrupt)
         job()
 
 

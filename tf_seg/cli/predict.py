@@ -9,7 +9,7 @@ from tf_seg.cli import options
 from tf_seg.errors import TfSegError
 
 if TYPE_CHECKING:
-    from tf_seg.inference.survey.one_file import Changes
+    from tf_seg.inference.survey.file_jobs import Changes
     from tf_seg.settings import Classes
 
 _MOST_ROWS = 40
@@ -27,7 +27,7 @@ def predict(
     only_classes: Annotated[
         str | None, Option(metavar="CODES", help="Change only the points that now have these classes, such as 0,1.")
     ] = None,
-    context: Annotated[bool, Option(help="Let adjoining files lend each other a margin.")] = True,
+    context: Annotated[bool, Option(help="Use the points of adjoining files as context.")] = True,
     votes: options.VoteCount = 1,
     seed: Annotated[int, Option(help="The random seed.")] = 0,
     weights: options.WhichWeights = None,
@@ -39,7 +39,7 @@ def predict(
 ) -> None:
     """Label files with a run. A folder of tiles is one survey, and running again finishes what is missing."""
     from tf_seg.errors import count_of
-    from tf_seg.inference.survey.job import predict_files
+    from tf_seg.inference.survey.predict_files import predict_files
     from tf_seg.progress import console
     from tf_seg.settings import Run
 

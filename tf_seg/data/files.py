@@ -1,7 +1,6 @@
 """A user's own labelled files as a dataset, with settings derived from what they hold."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,7 @@ from tf_seg.data.profile import Profile, profiles
 from tf_seg.errors import TfSegError, count_of
 from tf_seg.io import Reader, ReadOptions, asprs, describe_units, find_clouds, open_cloud
 from tf_seg.io.fields import split_names
-from tf_seg.settings.schema import ExperimentSettings, Listed, Mark
+from tf_seg.settings.schema import Listed, Mark
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +66,7 @@ class Files(Dataset):
         return self._open(self.val)
 
     def _open(self, paths: Sequence[Path]) -> list[Reader]:
-        return _labelled_readers(paths, ReadOptions(self.columns, self.units, self.label_field))
+        return labelled_readers(paths, ReadOptions(self.columns, self.units, self.label_field))
 
     @cached_property
     def _training_profiles(self) -> list[Profile]:
@@ -118,33 +117,8 @@ class Files(Dataset):
             logger.info(f"  {key:17}{value}")
 
 
-def file_sources(
-    paths: str | Path | Iterable[str | Path], options: ReadOptions, trained: ExperimentSettings | None = None
-) -> list[Source]:
-    """The labelled clouds that files, folders and patterns name. Their headers are checked at once.
-
-    Where they are meant for a run with the settings `trained`, their units are announced.
-    """
-    readers = _labelled_readers(paths, options)
-    if trained:
-        announce_units(readers, trained)
-    return [*map(Source.from_reader, readers)]
-
-
-def announce_units(readers: Sequence[Reader], trained: ExperimentSettings) -> None:
-    """Says what is assumed of the files' units. A run's own `units` were for its files, so they are only recalled."""
-    paths = defaultdict(list)
-    for reader in readers:
-        if reader.units_note:
-            paths[reader.units_note].append(reader.path)
-    for note, (first, *others) in paths.items():
-        logger.info(f"{first}{f' and {len(others):,} more' if others else ''}: {note}.")
-    units = trained.dataset_options.get("units")
-    if units and not all(reader.options.units for reader in readers):
-        logger.warning(f"The training files needed `units={units!r}`. Give it here too if these are like them.")
-
-
-def _labelled_readers(paths: str | Path | Iterable[str | Path], options: ReadOptions) -> list[Reader]:
+def labelled_readers(paths: str | Path | Iterable[str | Path], options: ReadOptions) -> list[Reader]:
+    """The labelled clouds that files, folders and patterns name. Their headers are checked at once."""
     readers = [open_cloud(path, options) for path in find_clouds(paths)]
     for reader in readers:
         if reader.label_field is None:

@@ -72,8 +72,8 @@ def _evaluated(run: Run) -> Result:
     return evaluation.to_json()
 
 
-def _protocol(result: Result) -> tuple[str, str, int]:
-    return result["data_id"], result["voting"], result["votes"]
+def _protocol(result: Result) -> tuple[str, str, int, bool]:
+    return result["data_id"], result["voting"], result["votes"], result.get("context", False)
 
 
 def _identity(run: Run) -> dict[str, Any]:

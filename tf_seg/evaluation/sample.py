@@ -12,7 +12,7 @@ from tf_seg.io.random_sample import RandomSample
 class Sample:
     """Keeps up to `size` of the points that pass through `watch`, in their order.
 
-    `count` is the number that passed, `peak` their largest colour value, and `layers` what `paint` has added.
+    `count` is the number that passed, `peak` their largest colour value. `layers` holds values for those kept.
     """
 
     def __init__(self, size: int) -> None:
@@ -34,12 +34,11 @@ class Sample:
         """The sampled points."""
         return self._kept[0]
 
-    def paint(self, name: str, rows: np.ndarray, values: np.ndarray) -> None:
-        """Records the values of some of the whole cloud's `rows`. A point that is never painted holds NaN."""
-        _, ours, theirs = np.intersect1d(self._kept[1], rows, assume_unique=True, return_indices=True)
-        self.layers.setdefault(name, np.full(len(self.cloud), np.nan))[ours] = values[theirs]
+    @property
+    def rows(self) -> np.ndarray:
+        """Their rows in the whole cloud, ascending."""
+        return self._kept[1]
 
     @cached_property
     def _kept(self) -> list:
-        """The sampled points, and their rows in the whole cloud."""
         return self._sample.columns if self.count else [Cloud(np.empty((0, 3))), np.empty(0, np.int64)]

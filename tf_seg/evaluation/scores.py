@@ -17,7 +17,20 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> 
 
 @dataclass(frozen=True)
 class Scores:
-    """A class that is absent from the truth has no IoU (NaN), and stays out of the means."""
+    """The scores of a confusion matrix, in percent.
+
+    A class that is absent from the truth has no IoU or recall (NaN), and stays out of the means.
+
+    Args:
+        names: The classes.
+        confusion: The points for each pair of classes, with the truth down and the prediction across.
+
+    Example:
+        >>> from tf_seg.evaluation.scores import Scores
+        >>> scores = Scores(["ground", "roof", "wire"], np.array([[3, 1, 0], [0, 4, 0], [0, 0, 0]]))
+        >>> scores.iou, scores.miou, scores.oa
+        (array([75., 80., nan]), 77.5, 87.5)
+    """
 
     names: Sequence[str]
     confusion: np.ndarray
@@ -29,22 +42,27 @@ class Scores:
 
     @property
     def iou(self) -> np.ndarray:
+        """Each class's intersection over union."""
         return self._share_of(self.support + self.confusion.sum(axis=0) - self.confusion.diagonal())
 
     @property
     def recall(self) -> np.ndarray:
+        """The share of each class's points that are predicted as that class."""
         return self._share_of(self.support)
 
     @property
     def miou(self) -> float:
+        """The mean of `iou`."""
         return self._mean(self.iou)
 
     @property
     def macc(self) -> float:
+        """The mean of `recall`."""
         return self._mean(self.recall)
 
     @property
     def oa(self) -> float:
+        """Overall accuracy: the share of all points that are right."""
         return float(100 * self.confusion.trace() / self.support.sum()) if self.support.any() else np.nan
 
     def to_json(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from tf_seg.atomic import replacing
 from tf_seg.data import open_dataset
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.inference import Voting, check_voting
-from tf_seg.inference.disk_column import WINDOW, DiskColumn
+from tf_seg.inference.point_labels import DiskColumn, PointLabels
 from tf_seg.occupancy import OutputKind, require_free
 from tf_seg.progress import progress_bar
 from tf_seg.scratch import scratch_folder
@@ -30,20 +30,17 @@ def submit(
     check_voting(opened.settings, votes, voting)
     dataset = open_dataset(opened.settings, data_root)
     sources = dataset.submission_sources()
-    from tf_seg.inference.segmenter import Segmenter
+    from tf_seg.inference.segmenter import Segmenter  # TensorFlow loads here.
 
     segmenter = Segmenter(opened, weights)
-    codes = segmenter.classes.codes
     with replacing(folder.resolve()) as partial, progress_bar("Labelling", len(sources), "clouds") as advance:
         partial.mkdir()
         for source in sources:
             with TiledCloud(source.name, source.read(), opened.settings) as tiled, scratch_folder() as scratch:
-                labels = DiskColumn(scratch / "labels", np.int32)
-                # A server wants a class even for a point that the network cannot see.
-                for start in range(0, tiled.count, WINDOW):
-                    labels.append(np.full(min(WINDOW, tiled.count - start), codes[0]))
-                for tile in segmenter.label(tiled, votes=votes, voting=voting):
-                    labels.put(tile.points.rows, codes[tile.indices])
-                dataset.write_submission(partial, source, labels.mapped())
+                segmenter.label(tiled, labels := PointLabels(tiled.count, scratch), votes=votes, voting=voting)
+                codes = DiskColumn(scratch / "codes", np.int32)
+                for indices in labels.windows():  # A server wants a class even for a point that the network cannot see.
+                    codes.append(segmenter.classes.codes[indices.clip(min=0)])
+                dataset.write_submission(partial, source, codes.mapped())
             advance()
     return len(sources)

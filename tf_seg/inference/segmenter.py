@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf_seg.data.tiling import Points, TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.inference import Voting, check_voting
+from tf_seg.inference.point_labels import UNSEEN, PointLabels
 from tf_seg.inference.regular_voting import plan_regular
 from tf_seg.inference.tile_graph import WHOLE, TileGraph, Votes
 from tf_seg.io import Cloud
@@ -31,9 +32,19 @@ _SPARSEST = 200
 
 @dataclass(frozen=True)
 class Prediction:
-    """`labels` `[N]` in the user's own codes, and `probabilities` `[N, classes]` in the order of `Segmenter.classes`.
+    """What `Segmenter.predict` returns, in the order of the cloud's points.
 
-    A point that the network does not see has zero probabilities. It keeps its label, or is unclassified.
+    A point that the network does not see, such as a withheld one, has zero probabilities and keeps its label. One that
+    has no label, or no finite coordinates, is unclassified: 0, or -1 where 0 is a class.
+
+    Attributes:
+        labels: `[N]` class codes, as in the training data.
+        probabilities: `[N, classes]`, in the order of `Segmenter.classes`.
+
+    Example:
+        >>> from tf_seg.inference.segmenter import Prediction
+        >>> Prediction(labels=np.array([6]), probabilities=np.array([[0.25, 0.75]])).confidence
+        array([0.75])
     """
 
     labels: np.ndarray
@@ -41,28 +52,36 @@ class Prediction:
 
     @property
     def confidence(self) -> np.ndarray:
+        """`[N]`, each point's highest probability."""
         return self.probabilities.max(axis=1)
 
 
 class LabelledTile(NamedTuple):
-    """The core `points` of a tile, the class probabilities `values` of its voxels, and each point's `nearest` voxel."""
+    """A tile's own `points`, and for each its `nearest` voxel and the `indices` of its predicted class."""
 
     points: Points
-    values: np.ndarray
     nearest: np.ndarray
-
-    @property
-    def indices(self) -> np.ndarray:
-        """Each point's class index."""
-        return self.values.argmax(axis=1)[self.nearest]
+    indices: np.ndarray
 
 
 class Segmenter:
-    """Labels clouds of any size with a run's model. It compiles once, whatever their sizes.
+    """Labels clouds of any size with a run's model. It compiles once, whatever their sizes. `tf_seg.load` makes one.
 
-    ```python
-    result = tf_seg.load("runs/town").predict(tf_seg.read_cloud("tile.laz"))
-    ```
+    Args:
+        run: The run, as `tf_seg.train` returns it.
+        weights: `"last"` or `"best"`, in place of the run's default epoch.
+
+    Attributes:
+        run: The run.
+        settings: Its settings.
+        classes: Its classes, with their `names` and `codes`.
+        weights: The epoch that is used.
+        model: The Keras model.
+        crops_run: How many crops the network has seen so far.
+
+    Example:
+        >>> tf_seg.load("aerial").classes.codes
+        array([2, 5, 6, 1])
     """
 
     def __init__(self, run: Run, weights: Weights | None = None) -> None:
@@ -70,10 +89,6 @@ class Segmenter:
         self.weights = weights or run.default_weights
         self.model = load_model(run, self.weights)
         self.crops_run = 0
-
-    def graph(self, xla: bool) -> TileGraph:
-        """The graph that labels one tile, which is also what is exported."""
-        return self._graph(lambda inputs: self.model(inputs, training=False), len(self.classes), tf.nn.softmax, xla)
 
     def predict(
         self,
@@ -83,34 +98,51 @@ class Segmenter:
         seed: int = 0,
         **fields: np.ndarray,
     ) -> Prediction:
-        """Labels a cloud, or `[N, 3]` coordinates in metres with their `colors` and other fields by name."""
+        """Labels points that are in memory. `tf_seg.predict_files` takes those that do not fit.
+
+        Args:
+            cloud: A cloud, or `[N, 3]` coordinates in metres with z up.
+            colors: `[N, 3]` beside an array of coordinates, from 0 to 1, 255 or 65535.
+            votes: How many times to cover the cloud with crops.
+            seed: Varies the crops.
+            **fields: `[N]` beside an array of coordinates, for each other field that the model takes.
+
+        Returns:
+            Each point's label and class probabilities.
+
+        Raises:
+            TfSegError: If a feature that the model takes is missing, or the points are far too sparse to be in metres.
+
+        Example:
+            >>> xyz = np.random.default_rng(0).random((900, 3)) * [30, 30, 0]
+            >>> result = tf_seg.load("aerial").predict(xyz)  # doctest: +SKIP
+            >>> result.labels[:3], result.probabilities.shape  # doctest: +SKIP
+            (array([2, 2, 2]), (900, 4))
+        """
         if not isinstance(cloud, Cloud):
             cloud = Cloud(cloud, colors, fields=fields)
         elif colors is not None or fields:
             raise TfSegError("A Cloud carries its own colours and fields. Pass them beside an array of points only.")
-        labels = np.full(len(cloud), self.classes.unclassified) if cloud.labels is None else cloud.labels.copy()
-        probabilities = np.zeros((len(cloud), len(self.classes)), np.float32)
+        found, unclassified = PointLabels(len(cloud), probabilities=len(self.classes)), self.classes.unclassified
         with TiledCloud("the cloud", [cloud], self.settings) as tiled:
-            for tile in self.label(tiled, votes=votes, seed=seed):
-                labels[tile.points.rows] = self.classes.codes[tile.indices]
-                probabilities[tile.points.rows] = tile.values.take(tile.nearest, axis=0)
-            if tiled.invalid:
-                labels[~np.isfinite(cloud.xyz).all(axis=1)] = self.classes.unclassified
-        return Prediction(labels, probabilities)
-
-    def label(
-        self, tiled: TiledCloud, context: Points | None = None, votes: int = 1, seed: int = 0, voting: Voting = "cover"
-    ) -> Iterator[LabelledTile]:
-        """Labels a cloud tile by tile. `context` holds points of adjoining clouds within `margin` of it."""
-        check_voting(self.settings, votes, voting)
-        self._check_spacing(tiled)
-        for core, inputs in self._tiles(tiled, context):
-            result = self._cover(*inputs, votes, seed) if voting == "cover" else self._regular(inputs, votes, seed)
-            self.crops_run += int(result.crops)
-            yield LabelledTile(core, result.values.numpy(), result.nearest.numpy())
+            self.label(tiled, found, votes=votes, seed=seed)
+        indices, probabilities = np.asarray(found.indices), np.asarray(found.probabilities).T
+        kept = unclassified if cloud.labels is None else np.where(cloud.finite, cloud.labels, unclassified)
+        return Prediction(np.where(indices == UNSEEN, kept, self.classes.codes[indices]), probabilities)
 
     def attention(self, cloud: Cloud) -> dict[str, np.ndarray]:
-        """The model's attention maps, `[N]` each, averaged over crops as logits are; NaN at unseen points."""
+        """Works out the model's attention maps, which are averaged over the crops as the logits are.
+
+        Args:
+            cloud: The points.
+
+        Returns:
+            Each map by name, `[N]`, with NaN at points that the network does not see. RandLA-Net has none.
+
+        Example:
+            >>> tf_seg.load("runs/ganet").attention(tf_seg.read_cloud("room.ply")).keys()  # doctest: +SKIP
+            dict_keys(['global_attention', 'aggregation_weight'])
+        """
         names = list(tf.function(self.model.attention).get_concrete_function(self.input_signature).structured_outputs)
         if not names:
             return {}
@@ -127,9 +159,48 @@ class Segmenter:
                 values[core.rows] = result.values.numpy()[result.nearest]
         return dict(zip(names, values.T, strict=True))
 
-    @property
-    def margin(self) -> float:
-        return self.run.margin
+    def label(
+        self,
+        tiled: TiledCloud,
+        labels: PointLabels,
+        buffer: Points | None = None,
+        votes: int = 1,
+        seed: int = 0,
+        voting: Voting = "cover",
+        on_tile: Callable[[LabelledTile], None] = lambda tile: None,
+    ) -> None:
+        """Labels a cloud of any size tile by tile. Predicting, evaluating, submitting and viewing all come here.
+
+        Args:
+            tiled: The cloud.
+            labels: The columns to fill.
+            buffer: Points of adjoining clouds, which are context only.
+            votes: How many times to cover each tile with crops.
+            seed: Varies the crops.
+            voting: `"cover"`, or `"regular"` for the original RandLA-Net's.
+            on_tile: Is called with each finished tile.
+
+        :meta private:
+        """
+        check_voting(self.settings, votes, voting)
+        self._check_spacing(tiled)
+        for core, inputs in self._tiles(tiled, buffer):
+            result = self._cover(*inputs, votes, seed) if voting == "cover" else self._regular(inputs, votes, seed)
+            self.crops_run += int(result.crops)
+            probabilities, nearest = result.values.numpy(), result.nearest.numpy()
+            labels.indices[core.rows] = indices = probabilities.argmax(axis=1)[nearest]
+            if len(labels.confidence):
+                labels.confidence[core.rows] = probabilities.max(axis=1)[nearest]
+            for index, column in enumerate(labels.probabilities):
+                column[core.rows] = probabilities[:, index].take(nearest)
+            on_tile(LabelledTile(core, nearest, indices))
+
+    def graph(self, xla: bool) -> TileGraph:
+        """The graph that labels one tile, which is also what is exported.
+
+        :meta private:
+        """
+        return self._graph(lambda inputs: self.model(inputs, training=False), len(self.classes), tf.nn.softmax, xla)
 
     @cached_property
     def input_signature(self) -> dict[str, tf.TensorSpec]:
@@ -140,12 +211,12 @@ class Segmenter:
         specs = {name: tf.TensorSpec(tensor.shape, tensor.dtype, name) for name, tensor in tensors.items()}
         return {"features": tf.TensorSpec([1, size, self.settings.num_features], name="features"), **specs}
 
-    def _tiles(self, tiled: TiledCloud, context: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
+    def _tiles(self, tiled: TiledCloud, buffer: Points | None = None) -> Iterator[tuple[Points, TileInputs]]:
         """Each tile's own points, and what the graph takes."""
         axes = shared_axes(self.settings)
         if axes.any() and tiled.size:
             cloud_origin(tiled, axes)
-        for points, core, _ in tiled.tiles(self.margin, context):
+        for points, core, _ in tiled.tiles(self.run.margin, buffer):
             is_whole = core == len(points.rows) == tiled.size and not tiled.is_scattered
             outline = tiled.outline if (axes.any() or self.settings.room_position) and not is_whole else WHOLE
             yield points.take(slice(core)), (points.xyz, points.columns, outline, core)
@@ -188,7 +259,7 @@ class Segmenter:
         finding = f"{tiled.name} has a point every {tiled.spacing:.3g} m, but the model was trained at {trained:.2g} m."
         if tiled.spacing > _SPARSEST * trained:
             raise TfSegError(
-                f"{finding} If its coordinates are not in metres, name their unit, as in --units mm;"
+                f"{finding} If its coordinates are not in metres, name their unit, as in `units='mm'`;"
                 " or train on similar data."
             )
         if not trained / 5 < tiled.spacing < trained * 3 / (1 - self.settings.thinning) ** 0.5:
@@ -196,5 +267,20 @@ class Segmenter:
 
 
 def load(run: str | Path, weights: Weights | None = None) -> Segmenter:
-    """Opens a run folder, or a model that ships with the package. `weights` is "last" or "best"."""
+    """Loads a trained model, to label points that are in memory.
+
+    Args:
+        run: A run folder, or the name of a pretrained model such as `"aerial"`.
+        weights: `"last"` or `"best"`, in place of the run's default epoch.
+
+    Returns:
+        The segmenter, whose `predict` labels a cloud.
+
+    Raises:
+        TfSegError: If `run` is no run folder, is damaged, or lacks those weights.
+
+    Example:
+        >>> tf_seg.load("aerial").classes.names
+        ['ground', 'vegetation', 'building', 'other']
+    """
     return Segmenter(Run.open(run), weights)

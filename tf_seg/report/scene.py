@@ -36,7 +36,7 @@ def scene(
         codes, indices = np.unique(cloud.labels, return_inverse=True)
         layers.append(_categories("labels", indices, [(code_names or {}).get(code, f"code {code}") for code in codes]))
     if classes and "prediction" in painted:
-        predicted = np.nan_to_num(painted.pop("prediction"), nan=IGNORED)
+        predicted = painted.pop("prediction")
         layers.append(_categories("prediction", predicted, classes.names, "left out"))
         if (truth >= 0).any():
             wrong = np.where((truth >= 0) & (predicted >= 0), truth != predicted, IGNORED)

@@ -15,10 +15,12 @@ from tf_seg.data.feature_columns import require_features
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.sample import Sample
+from tf_seg.inference.point_labels import UNSEEN, PointLabels
 from tf_seg.io import Cloud, Reader, ReadOptions, asprs, open_cloud
 from tf_seg.occupancy import file_kind, require_free
 from tf_seg.report.page import render_page
 from tf_seg.report.scene import scene
+from tf_seg.scratch import scratch_folder
 from tf_seg.settings import Run
 
 if TYPE_CHECKING:
@@ -151,12 +153,12 @@ def _label(
     from tf_seg.inference.segmenter import Segmenter  # TensorFlow loads here.
 
     segmenter = Segmenter(model) if isinstance(model, Run) else model
-    with TiledCloud(name, sample.watch(chunks()), segmenter.settings) as tiled:
-        for tile in segmenter.label(tiled):
-            sample.paint("prediction", tile.points.rows, tile.indices)
-            sample.paint("confidence", tile.points.rows, tile.values.max(axis=1)[tile.nearest])
+    with TiledCloud(name, sample.watch(chunks()), segmenter.settings) as tiled, scratch_folder() as scratch:
+        segmenter.label(tiled, labels := PointLabels(tiled.count, scratch, confidence=True))
+        sample.layers["prediction"] = indices = labels.indices[sample.rows]
+        sample.layers["confidence"] = np.where(indices == UNSEEN, np.nan, labels.confidence[sample.rows])
     if attention and sample.count > ATTENTION_POINTS:
         logger.warning(f"{name} has over {ATTENTION_POINTS:,} points, so its attention maps are left out.")
     elif attention and tiled.size:
-        for layer, values in segmenter.attention(Cloud.concatenate(chunks())).items():
-            sample.paint(layer, np.arange(len(values)), values)
+        maps = segmenter.attention(Cloud.concatenate(chunks()))
+        sample.layers |= {layer: values[sample.rows] for layer, values in maps.items()}

@@ -1,6 +1,7 @@
 """The run folder: everything needed to label a new file on another machine. Nothing in it is a pickle."""
 
 import csv
+import hashlib
 import json
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -144,6 +145,15 @@ class Run:
 
     def read_weights(self, which: Weights | None = None) -> list[np.ndarray]:
         return list(self.read_named_weights(which).values())
+
+    def digest(self, which: Weights | None = None) -> str:
+        """A checksum of all that the run's predictions depend on. The manifests of surveys store it."""
+        # Where the training data lies, how long training is to go on, and keys that the run lacks change no prediction.
+        settings = self.settings.model_dump_json(exclude={"dataset_options", "epochs"}, exclude_unset=True)
+        digest = hashlib.sha256(f"{settings} {self.scaling} {self.spacing}".encode())
+        for array in self.read_weights(which):
+            digest.update(array.tobytes())
+        return digest.hexdigest()
 
     def write_weights(self, which: Weights, weights: Mapping[str, np.ndarray] | Sequence[np.ndarray]) -> None:
         if not isinstance(weights, Mapping):

@@ -1,97 +1,70 @@
-"""Labelling files on a Dask cluster, whose workers see the run, the files and the output at the same paths."""
+"""Running the stages on a Dask cluster, whose workers see the run, the files and the output at the same paths."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING, Any
 
+from tf_seg import runtime
 from tf_seg.errors import TfSegError
-from tf_seg.inference.survey.local import Finish
-from tf_seg.inference.survey.one_file import Changes, Labelling, Loan, Task
-from tf_seg.inference.survey.output_paths import is_in_place
-from tf_seg.inference.survey.relabelling import Method
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from tf_seg.inference.segmenter import Segmenter
+from tf_seg.inference.survey.file_jobs import Buffer, Changes, FileJob, ModelError
+from tf_seg.inference.survey.label_stage import label_file
+from tf_seg.inference.survey.plan_stage import Plan
+from tf_seg.inference.survey.read_stage import cut_buffers, read_file
+from tf_seg.inference.survey.record_stage import record_outcome
+from tf_seg.inference.survey.request import Request
+from tf_seg.inference.survey.write_stage import write_file
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_TO_CONNECT = 10
-_loaded: dict[str, Segmenter] = {}
+_loaded: dict = {}
 _one_file_at_a_time = Lock()  # The network takes every core of a worker, and each open file takes memory.
 
 
-def connect(address: str, tasks: Sequence[Task]) -> Client:
-    if any(is_in_place(task.source, task.destination) for task in tasks):
-        raise TfSegError("A cluster may label a file twice, so it cannot do so in place. Choose another --out.")
-    try:
-        from distributed import Client
-    except ImportError:
-        raise TfSegError("--scheduler needs Dask. Install it with: pip install 'tf-seg[dask]'") from None
-    try:
-        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise TfSegError(f"No Dask scheduler answers at {address} ({error}). Start one: dask scheduler") from None
-    if not client.nthreads():
-        logger.info(f"Waiting for a worker. Start one with: dask worker {address} --nthreads 1")
-    return client
-
-
-def label_on_cluster(
-    client: Client, tasks: Sequence[Task], method: Method, finish: Finish, advance: Callable[[int], None]
-) -> None:
+def label_on_cluster(plan: Plan, advance: Callable[[int], None]) -> None:
     """Every step can be repeated without harm, which is how Dask makes up for a worker that dies."""
     from distributed import KilledWorker, as_completed
 
-    method = replace(method, run=replace(method.run, path=method.run.path.absolute()))
-    loans: dict[Path, Any] = {}
-    futures = {}
-    for index, task in enumerate(tasks):
-        submit = partial(client.submit, pure=False, priority=-index)
-        for loan in task.loans:
-            if loan.source not in loans:
-                loans[loan.source] = submit(partial(Loan(loan.source.absolute(), loan.boxes).save, method))
-        remote = replace(task, source=task.source.absolute(), destination=task.destination.absolute(), loans=())
-        futures[submit(partial(_label, remote, method), *(loans[loan.source] for loan in task.loans))] = task
-    loans.clear()  # A result that is still held would be computed again if its worker died.
-    for future in as_completed(list(futures), loop=client.loop):
-        task = futures.pop(future)
+    run = replace(plan.request.run, path=plan.request.run.path.absolute())
+    request, cuts, futures = replace(plan.request, run=run), {}, {}
+    for index, job in enumerate(plan.jobs):
+        submit = partial(plan.client.submit, pure=False, priority=-index)
+        for cut in job.buffer.cuts:
+            cuts[cut.source] = submit(partial(cut_buffers, replace(cut, source=cut.source.absolute()), run.settings))
+        paths = {"source": job.source.absolute(), "destination": job.destination.absolute()}
+        remote = replace(job, buffer=Buffer(job.buffer.pieces), **paths)  # type: ignore[arg-type]
+        futures[submit(partial(_label, remote, request), *(cuts[neighbor] for neighbor in job.buffer.pieces))] = job
+    cuts.clear()  # A result that is still held would be computed again if its worker died.
+    for future in as_completed(list(futures), loop=plan.client.loop):
+        job = futures.pop(future)
         try:
             changes, warnings = future.result()
+        except ModelError:
+            raise
         except TfSegError as error:
-            finish(task, error)
+            record_outcome(plan, job, error)
         except KilledWorker:
-            finish(task, TfSegError(f"{task.source} killed every worker that took it. Give the workers more memory."))
+            message = f"{job.source} killed every worker that took it. Give the workers more memory."
+            record_outcome(plan, job, TfSegError(message))
         else:
             for warning in warnings:
                 logger.warning(warning)
             advance(changes.total())
-            finish(task, changes)
+            record_outcome(plan, job, changes)
         future.release()
 
 
-def _label(task: Task, method: Method, *saved_loans: None) -> tuple[Changes, list[str]]:
-    """Runs on a worker. Its warnings go back with the result."""
-    with _one_file_at_a_time:
-        package, warnings = logging.getLogger("tf_seg"), BufferingHandler(capacity=1000)
-        warnings.setLevel(logging.WARNING)
+def _label(job: FileJob, request: Request, *finished_cuts: None) -> tuple[Changes, list[str]]:
+    """Reads, labels and writes one file on a worker. Its warnings go back with the result."""
+    runtime.set_defaults()
+    package, warnings = logging.getLogger("tf_seg"), BufferingHandler(capacity=1000)
+    warnings.setLevel(logging.WARNING)
+    with _one_file_at_a_time, ExitStack() as resources:
         package.addHandler(warnings)
-        try:
-            with Labelling(task, method) as file:
-                file.predict(partial(_load, method))
-                return file.write(), [record.getMessage() for record in warnings.buffer]
-        finally:
-            package.removeHandler(warnings)
-
-
-def _load(method: Method) -> Segmenter:
-    if method.digest not in _loaded:
-        _loaded.clear()
-        _loaded[method.digest] = method.load()
-    return _loaded[method.digest]
+        resources.callback(package.removeHandler, warnings)
+        file = read_file(job, request, resources)
+        changes = write_file(file, label_file(file, request, _loaded), request)
+        return changes, [record.getMessage() for record in warnings.buffer]

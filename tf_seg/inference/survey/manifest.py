@@ -3,15 +3,14 @@
 import json
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from tf_seg.atomic import write_text
 from tf_seg.errors import TfSegError
-from tf_seg.inference.survey.one_file import Changes, OtherFileError, Task
-from tf_seg.inference.survey.output_paths import is_in_place
-from tf_seg.inference.survey.relabelling import Method, PredictOptions
+from tf_seg.inference.survey.file_jobs import Changes, EditedError, FileJob
+from tf_seg.inference.survey.request import PredictOptions, Request
 from tf_seg.inference.survey.snapshot import Snapshot, status
 from tf_seg.settings.schema import Schema
 
@@ -57,8 +56,8 @@ def _stamp(path: Path) -> str:
 class Manifest:
     """What `folder` holds. `edited` gathers the results that are found to have been changed by someone else."""
 
-    def __init__(self, folder: Path, method: Method) -> None:
-        self.folder, self.method = folder, method
+    def __init__(self, folder: Path, request: Request) -> None:
+        self.folder, self.request = folder, request
         self.edited: set[Path] = set()
         self._next_save = 0.0
         self._snapshots: dict[str, Snapshot] = {}
@@ -68,14 +67,14 @@ class Manifest:
         for entry in self.tiles.values():
             self._snapshots |= {each.status: each for each in (entry.input, entry.output) if each}
 
-    def require_one_method(self, replaced: Collection[Path]) -> None:
+    def require_one_request(self, replaced: Collection[Path]) -> None:
         """Refuses results of another model, or of other options, unless all of them are to be `replaced`."""
         if self._saved and (difference := self._difference(self._saved)):
             self._retire_results()
             if left := sorted(self._outdated - set(replaced)):
                 raise TfSegError(
                     f"{left[0]} was labelled with {difference}, and results are never mixed."
-                    " Choose another --out, or label all of the folder's files again with --overwrite."
+                    " Choose another `out`, or label all of the folder's files again with `overwrite=True`."
                 )
 
     def snapshot(self, path: Path) -> Snapshot:
@@ -84,53 +83,53 @@ class Manifest:
             self._snapshots[key] = Snapshot.take(path)
         return self._snapshots[key]
 
-    def state(self, task: Task, context: Sequence[Path]) -> State:
-        """What the task's destination, which exists, is to it. `context` holds the source's neighbours."""
-        entry = self.tiles.get(self._name(task.destination))
+    def state(self, job: FileJob, context: Sequence[Path]) -> State:
+        """What the job's destination, which exists, is to it. `context` holds the source's neighbours."""
+        entry = self.tiles.get(self._name(job.destination))
         if not entry or not _claims(entry):
             return "foreign"
-        if self._is_edited(task.destination, entry) or (entry.has_edits and entry.outcome == "edited"):
-            self.edited.add(task.destination)
+        if self._is_edited(job.destination, entry) or (entry.has_edits and entry.outcome == "edited"):
+            self.edited.add(job.destination)
             return "edited"
-        is_done = entry.outcome == "done" and self._holds(task.destination, entry.output)
-        if is_in_place(task.source, task.destination):
+        is_done = entry.outcome == "done" and self._holds(job.destination, entry.output)
+        if job.in_place:
             return "finished" if is_done else "stale"
-        if self._holds(task.source, entry.input):
+        if self._holds(job.source, entry.input):
             return "finished" if is_done and set(self._checksums(context)) <= set(entry.context) else "stale"
-        is_same_file = entry.source == os.path.realpath(task.source) or entry.stamp == _stamp(task.source)
+        is_same_file = entry.source == os.path.realpath(job.source) or entry.stamp == _stamp(job.source)
         return "stale" if is_same_file else "foreign"
 
     def is_unrecorded(self, destination: Path) -> bool:
-        """Whether a file has come while its task was pending: from a run that was killed, or from someone else."""
+        """Whether a file has come while its job was pending: from a run that was killed, or from someone else."""
         entry = self.tiles.get(self._name(destination))
         is_pending = entry is not None and entry.outcome == "pending" and not entry.output and not entry.in_place
         return is_pending and destination.exists() and destination.stat().st_size > 0
 
-    def skip(self, task: Task) -> Changes:
-        """The changes of a finished task. Files that were only copied or touched will not be read again."""
-        entry = self._update(task.destination, output=self.snapshot(task.destination))
-        if not is_in_place(task.source, task.destination):
-            self._update(task.destination, source=os.path.realpath(task.source), input=self.snapshot(task.source))
+    def skip(self, job: FileJob) -> Changes:
+        """The changes of a finished job. Files that were only copied or touched will not be read again."""
+        entry = self._update(job.destination, output=self.snapshot(job.destination))
+        if not job.in_place:
+            self._update(job.destination, source=os.path.realpath(job.source), input=self.snapshot(job.source))
         return Changes({(old, new): count for old, new, count in entry.changes})
 
-    def begin(self, tasks: Sequence[tuple[Task, Sequence[Path]]]) -> None:
-        """Records what each task is about to replace. Whatever else is found there later is not replaced."""
-        for task, context in tasks:
-            name, in_place = self._name(task.destination), is_in_place(task.source, task.destination)
-            if task.destination in self._outdated and not in_place:
-                task.destination.unlink()
-            is_changed = task.destination in self.edited or (name in self.tiles and self.tiles[name].has_edits)
-            replaces = task.destination.exists() and not task.only_compares
+    def begin(self, jobs: Sequence[FileJob]) -> None:
+        """Records what each job is about to replace. Whatever else is found there later is not replaced."""
+        for job in jobs:
+            name = self._name(job.destination)
+            if job.destination in self._outdated and not job.in_place:
+                job.destination.unlink()
+            is_changed = job.destination in self.edited or (name in self.tiles and self.tiles[name].has_edits)
+            replaces = job.destination.exists() and not job.only_compares
             self.tiles[name] = Entry(
-                source=os.path.realpath(task.source),
-                stamp=_stamp(task.source),
-                in_place=in_place,
-                has_edits=in_place and is_changed and bool(self.method.options.field),
-                context=self._checksums(context),
-                input=self.snapshot(task.source),
-                output=self.snapshot(task.destination) if replaces else None,
+                source=os.path.realpath(job.source),
+                stamp=_stamp(job.source),
+                in_place=job.in_place,
+                has_edits=job.in_place and is_changed and bool(self.request.options.field),
+                context=self._checksums(job.buffer.pieces),
+                input=self.snapshot(job.source),
+                output=self.snapshot(job.destination) if replaces else None,
             )
-            self.edited.discard(task.destination)
+            self.edited.discard(job.destination)
         self.save()
 
     def refuse(self, source: Path, destination: Path, error: TfSegError) -> None:
@@ -140,20 +139,20 @@ class Manifest:
                 source=os.path.realpath(source), stamp=_stamp(source), context=[], outcome="failed", error=str(error)
             )
 
-    def record(self, task: Task, outcome: Changes | TfSegError) -> None:
-        if isinstance(outcome, OtherFileError):
-            self._update(task.destination, outcome="edited")
+    def record(self, job: FileJob, outcome: Changes | TfSegError) -> None:
+        if isinstance(outcome, EditedError):
+            self._update(job.destination, outcome="edited")
         elif isinstance(outcome, TfSegError):
-            self._update(task.destination, outcome="failed", error=str(outcome))
+            self._update(job.destination, outcome="failed", error=str(outcome))
         else:
             changes = tuple((*pair, count) for pair, count in outcome.items())
-            self._update(task.destination, outcome="done", changes=changes, output=self.snapshot(task.destination))
+            self._update(job.destination, outcome="done", changes=changes, output=self.snapshot(job.destination))
         if time.monotonic() >= self._next_save:
             self.save()
 
     def save(self) -> None:
-        start, method = time.monotonic(), self.method
-        contents = _Contents(run=str(method.run.path), model=method.digest, options=method.options, tiles=self.tiles)
+        start, request = time.monotonic(), self.request
+        contents = _Contents(run=str(request.run.path), model=request.digest, options=request.options, tiles=self.tiles)
         # Pydantic's own JSON cannot hold a file name that is not UTF-8.
         write_text(self.folder / NAME, json.dumps(contents.model_dump(), indent=1) + "\n")
         # With many thousands of tiles, saving after each would take longer than labelling it.
@@ -181,7 +180,7 @@ class Manifest:
             return False
         return earlier.checksum == self.snapshot(path).checksum
 
-    def _checksums(self, paths: Sequence[Path]) -> list[str]:
+    def _checksums(self, paths: Iterable[Path]) -> list[str]:
         return [self.snapshot(path).checksum for path in paths]
 
     def _update(self, destination: Path, **values: Any) -> Entry:
@@ -200,7 +199,7 @@ class Manifest:
             self._add_snapshots(values["tiles"])
             return _Contents.model_validate(values)
         except ValueError, LookupError, TypeError, AttributeError:
-            raise TfSegError(f"{path} is not a manifest that this tf-seg wrote. Choose another --out.") from None
+            raise TfSegError(f"{path} is not a manifest that this tf-seg wrote. Choose another `out`.") from None
 
     def _add_snapshots(self, tiles: dict[str, dict[str, Any]]) -> None:
         """Takes up the first layout, which knew files by their stamps alone. One that has its stamp is unchanged."""
@@ -217,12 +216,12 @@ class Manifest:
                 tile["output"] = self.snapshot(path) if _stamp(path) == result else unknown
 
     def _difference(self, saved: _Contents) -> str | None:
-        if saved.model != self.method.digest:
+        if saved.model != self.request.digest:
             return f"another model (then in {saved.run})"
-        changed = [f"{key}={value}" for key, value in saved.options if value != getattr(self.method.options, key)]
+        changed = [f"{key}={value}" for key, value in saved.options if value != getattr(self.request.options, key)]
         return f"other options ({', '.join(changed)})" if changed else None
 
 
 def _claims(entry: Entry) -> bool:
-    """Whether a file at the entry's destination has come from its task."""
+    """Whether a file at the entry's destination has come from its job."""
     return entry.output is not None or entry.outcome != "failed"

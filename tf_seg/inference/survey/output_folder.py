@@ -10,24 +10,23 @@ from filelock import FileLock, Timeout
 from tf_seg.errors import TfSegError
 
 
-def shared_scratch(folder: Path) -> Path:
-    """Where the lent margins lie, which a cluster's workers must see too."""
-    return folder.absolute() / ".in-progress"
-
-
 @contextmanager
-def exclusive(folder: Path, outputs: Iterable[Path]) -> Iterator[None]:
-    """Holds an output folder for this process alone, and then clears what it or a killed one left half-written."""
-    shared_scratch(folder).mkdir(parents=True, exist_ok=True)
+def locked(folder: Path, outputs: Iterable[Path]) -> Iterator[Path]:
+    """Holds an output folder for this process alone, and then clears what it or a killed one left half-written.
+
+    Yields a temporary folder within it, which a cluster's workers see too.
+    """
+    scratch = folder.absolute() / ".in-progress"
+    scratch.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(shared_scratch(folder) / "lock").acquire(blocking=False)
+        lock = FileLock(scratch / "lock").acquire(blocking=False)
     except Timeout:
-        raise TfSegError(f"Another tf-seg is writing into {folder}. Wait for it, or choose another --out.") from None
+        raise TfSegError(f"Another tf-seg is writing into {folder}. Wait for it, or choose another `out`.") from None
     with lock:
         try:
-            yield
+            yield scratch
         finally:
-            shutil.rmtree(shared_scratch(folder), ignore_errors=True)
+            shutil.rmtree(scratch, ignore_errors=True)
             _clear_partial(set(outputs))
 
 

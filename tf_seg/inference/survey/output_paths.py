@@ -18,22 +18,22 @@ def is_folder(name: str | Path, sources: Sequence[Path], suffix: str | None) -> 
         if out.is_file():
             raise TfSegError(f"{out} is a file of no type that is written. Name a folder, or a file such as out.laz.")
         if Run.exists(out):
-            raise TfSegError(f"{out} holds a run. Choose another --out.")
+            raise TfSegError(f"{out} holds a run. Choose another `out`.")
         if not has_slash:
             require_folder_name(out, f"the types that are written are {', '.join(WRITABLE_SUFFIXES)}")
         return True
     if len(sources) > 1:
-        raise TfSegError(f"{out} names one file, but there are {len(sources)} to label. Give a folder as --out.")
+        raise TfSegError(f"{out} names one file, but there are {len(sources)} to label. Give a folder as `out`.")
     if suffix and suffix != out.suffix.lower():
-        raise TfSegError(f"--format {suffix[1:]} contradicts {out}. Leave --format out; the name decides.")
+        raise TfSegError(f"`format={suffix[1:]!r}` contradicts {out}. Leave `format` out; the name decides.")
     return False
 
 
 def parse_format(name: str | None) -> str | None:
-    """The suffix that `--format` names."""
+    """The suffix that a format such as `laz` names."""
     suffix = name and f".{name.lower().lstrip('.')}"
     if suffix and suffix not in WRITABLE_SUFFIXES:
-        raise TfSegError(f"--format {name} is not written. Give one of {', '.join(WRITABLE_SUFFIXES)}.")
+        raise TfSegError(f"`format={name!r}` is not written. Give one of {', '.join(WRITABLE_SUFFIXES)}.")
     return suffix
 
 
@@ -56,19 +56,19 @@ def destinations(suffixes: Mapping[Path, str], folder: Path) -> dict[Path, Path]
     return {source: folder / place for source, place in places.items()}
 
 
-def is_in_place(source: Path, destination: Path) -> bool:
-    return destination.exists() and source.exists() and destination.samefile(source)
-
-
-def protect_inputs(places: Mapping[Path, Path], overwrite: bool) -> None:
-    """Refuses a destination that is another source or, without `overwrite`, its own."""
-    inputs = {source.resolve() for source in places if source.exists()}
+def protect_inputs(places: Mapping[Path, Path], overwrite: bool) -> set[Path]:
+    """Refuses a destination that is another source or, without `overwrite`, its own. Returns those in place."""
+    inputs, in_place = {source.resolve() for source in places if source.exists()}, set()
     for source, destination in places.items():
-        if is_in_place(source, destination):
+        if destination.exists() and source.exists() and destination.samefile(source):
             if not overwrite:
-                raise TfSegError(f"{destination} is the input. Choose another --out, or replace it by --overwrite.")
+                raise TfSegError(
+                    f"{destination} is the input. Choose another `out`, or replace it by `overwrite=True`."
+                )
+            in_place.add(source)
         elif destination.exists() and destination.resolve() in inputs:
-            raise TfSegError(f"{destination} is an input, and {source} would replace it. Choose another --out.")
+            raise TfSegError(f"{destination} is an input, and {source} would replace it. Choose another `out`.")
+    return in_place
 
 
 def _with_suffix(name: Path, suffix: str) -> Path:

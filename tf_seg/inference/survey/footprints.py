@@ -1,24 +1,68 @@
-"""The margins that the adjoining tiles of a survey lend each other."""
+"""Where the files of a survey lie, which of them adjoin, and so which points make up each one's buffer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tf_seg.data.tiling import Points, TiledCloud, usable
 from tf_seg.errors import TfSegError
+from tf_seg.inference.survey.file_jobs import Buffer, BufferCut
 from tf_seg.io import Cloud, Reader, point_spacing
 from tf_seg.io.fields import AXES
 from tf_seg.io.units import Reference
-from tf_seg.settings import Settings
-from tf_seg.settings.features import column_names
-from tf_seg.settings.run import read_arrays, write_arrays
+from tf_seg.progress import progress_bar
+from tf_seg.settings import Run
 
-_MOST_LENT = 1_000_000
 _FIRST_POINTS = 50_000
 _NARROWEST_GAP = 10.0
 _FEWEST_MARKS = 20
+
+
+class Layout:
+    """Places the files, unless the run's model sees where a point lies within its room, which is the file.
+
+    Attributes:
+        neighbors: The files that adjoin each.
+        sizes: The points in each file that was placed.
+        failed: The files that could not be read.
+    """
+
+    def __init__(self, readers: Sequence[Reader], run: Run) -> None:
+        self.failed: dict[Path, TfSegError] = {}
+        self._margin, self._reading = run.margin, {reader.path: reader.options for reader in readers}
+        self._footprints: dict[Path, Footprint] = {}
+        if len(readers) > 1 and not (run.settings.room_position or run.settings.origin == "corner"):
+            with progress_bar("Placing", len(readers), "files") as advance:
+                for reader in readers:
+                    try:
+                        self._footprints[reader.path] = footprint(reader)
+                    except TfSegError as error:
+                        self.failed[reader.path] = error
+                    advance()
+        paths, found = list(self._footprints), find_neighbors(list(self._footprints.values()), run.margin)
+        self.neighbors: dict[Path, list[Path]] = defaultdict(list)
+        for path, indices in zip(paths, found, strict=True):
+            self.neighbors[path] = [paths[index] for index in indices]
+        self.sizes = {path: placed.size for path, placed in self._footprints.items()}
+
+    def plan_buffers(self, sources: Sequence[Path], folder: Path) -> list[Buffer]:
+        """The buffer of each of `sources`, which are read in this order, with its pieces in `folder`.
+
+        Finished neighbours give context as the others do, so that no result depends on what was finished before.
+        """
+        uncut = {path: BufferCut(path, reading) for path, reading in self._reading.items()}
+        pieces: dict[Path, dict[Path, Path]] = defaultdict(dict)
+        for number, source in enumerate(sources):
+            for index, neighbor in enumerate(self.neighbors[source]):
+                piece = pieces[source][neighbor] = folder / f"{number}-{index}.npz"
+                uncut[neighbor].boxes[piece] = self._footprints[source].box + self._margin * np.array([[-1], [1]])
+        buffers = []
+        for source in sources:  # A file is cut before its own turn too, since it may be labelled in place.
+            cuts = [uncut.pop(path) for path in (*pieces[source], source) if path in uncut]
+            buffers.append(Buffer(pieces[source], tuple(cut for cut in cuts if cut.boxes)))
+        return buffers
 
 
 class Footprint(NamedTuple):
@@ -42,7 +86,7 @@ def footprint(reader: Reader) -> Footprint:
     if box is None:
         marks, size = [np.empty(0), np.empty(0)], 0
         for cloud in reader.chunks():
-            plan = cloud.metres[np.isfinite(cloud.xyz).all(axis=1), :2]
+            plan = cloud.metres[cloud.finite, :2]
             marks = [_ends_of_metres(np.append(*pair)) for pair in zip(marks, plan.T, strict=True)]
             size += len(cloud)
         box = np.array([_without_strays(values) for values in marks]).T
@@ -58,7 +102,7 @@ def _stated_box(reader: Reader) -> np.ndarray | None:
     corners, plan = np.split(Cloud(xyz, units=reader.units, up=reader.up).metres[:, :2], [2])
     box = np.sort(corners, axis=0)
     area = reader.count * point_spacing(np.pad(plan, [(0, 0), (0, 1)])) ** 2
-    holds = _within(plan, box + np.array([[-1], [1]])).all()
+    holds = ((plan >= box[0] - 1) & (plan <= box[1] + 1)).all()
     return box if holds and np.prod(box[1] - box[0]) <= 2 * area else None
 
 
@@ -83,7 +127,7 @@ def _without_strays(values: np.ndarray) -> tuple[float, float]:
 def find_neighbors(footprints: Sequence[Footprint], margin: float) -> list[list[int]]:
     """For each file, those that lie beside it, within `margin` metres, and state no other projection or datum.
 
-    Files that lie on top of each other are repeated scans, or have each their own frame. They lend nothing to each
+    Files that lie on top of each other are repeated scans, or have each their own frame. They give no context to each
     other, nor to a third file that both adjoin, since there is no telling which of them belongs with it.
     """
     boxes = np.array([file.box for file in footprints])
@@ -104,38 +148,3 @@ def _shared(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 
 def _on_top(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return (_shared(box, boxes) >= np.minimum(box[1] - box[0], boxes[:, 1] - boxes[:, 0]) / 2).all(axis=1)
-
-
-def lend(name: str, chunks: Iterable[Cloud], settings: Settings, boxes: Mapping[Path, np.ndarray]) -> None:
-    """Reads a cloud once, and saves its points within each box under that box's path."""
-    try:
-        tiled = TiledCloud(name, (_rim(cloud, boxes.values(), settings) for cloud in chunks), settings)
-    except TfSegError:  # A broken file lends nothing, and is reported when its own turn comes.
-        tiled = TiledCloud(name, [], settings)
-    with tiled:
-        for path, box in boxes.items():
-            stride = sum(int(_within(part.xyz, box).sum()) for part in tiled.parts()) // _MOST_LENT + 1
-            parts = [part.take(np.flatnonzero(_within(part.xyz, box))[::stride]) for part in tiled.parts()]
-            write_arrays(path, Points.join([_no_points(settings), *parts])._asdict())
-
-
-def borrow(paths: Sequence[Path]) -> Points | None:
-    return Points.join(Points(**read_arrays(path)) for path in paths) if paths else None
-
-
-def _rim(cloud: Cloud, boxes: Iterable[np.ndarray], settings: Settings) -> Cloud:
-    xyz, seen = cloud.metres, usable(cloud, settings)
-    keep = np.logical_or.reduce([_within(xyz, box) for box in boxes])
-    if cloud.colors is not None:  # The brightest point comes along, since it decides the scale of the file's colours.
-        keep[(np.nan_to_num(cloud.colors, posinf=0).max(axis=1) * seen).argmax()] = True
-    return cloud[keep & seen]
-
-
-def _within(xyz: np.ndarray, box: np.ndarray) -> np.ndarray:
-    x, y = xyz[:, 0], xyz[:, 1]
-    return (x >= box[0, 0]) & (x <= box[1, 0]) & (y >= box[0, 1]) & (y <= box[1, 1])
-
-
-def _no_points(settings: Settings) -> Points:
-    columns = np.empty((0, len(column_names(settings.features))), np.float32)
-    return Points(np.empty((0, 3)), columns, np.empty(0, np.int64), np.empty(0, np.int64))
