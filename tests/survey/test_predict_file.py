@@ -234,7 +234,8 @@ def test_only_the_class_bytes_of_a_real_tile_change(predict, shared, tmp_path):
     assert new.tobytes() == old.tobytes()
 
 
-def test_every_sample_format_is_labelled_but_the_one_in_degrees(town_run, shared, tmp_path):
+def test_every_sample_format_is_labelled_but_the_one_in_degrees(town_run, shared, tmp_path, monkeypatch):
+    monkeypatch.setattr("tf_seg.inference.segmenter._SPARSEST", np.inf)  # Some samples have a point every 120 m.
     folder = shared / "data/formats"
     assert len(find_clouds(folder)) == len(list(folder.iterdir()))
     report = tf_seg.predict_files(town_run.path, folder, tmp_path, relabel_all=True)
