@@ -30,7 +30,7 @@ class EdgeSharpening(keras.layers.Layer):
 
 
 class EdgeNet(RandLANet):
-    """It inherits `trunk`, `head` and `geometry`. Each argument with a default is a setting that `--set` reaches."""
+    """It inherits `trunk`, `head`, `geometry` and the recipes. Its options, and RandLA-Net's others, are settings."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from tf_seg.data import Dataset, Source, Splits
 
 
 class Orchard(Dataset):
-    """Each field is a setting that `--set` reaches. `data_root` is inherited."""
+    """Each field is a setting. `data_root` is inherited."""
 
     title: ClassVar[str] = "the orchard"
     default_recipe: ClassVar[str] = "modern"
@@ -34,7 +34,7 @@ class Orchard(Dataset):
         test = self._rows(self.test_year)
         train = [row for year in self._years() if year != self.test_year for row in self._rows(year)]
         if not train or not test:
-            raise TfSegError(f"{self._root} must hold {self.test_year}/*.npz and another year. Check --data-root.")
+            raise TfSegError(f"{self._root} must hold {self.test_year}/*.npz and another year. Check `data_root`.")
         return Splits(train, test, validation_is_test=True)
 
     def folds(self) -> dict[str, dict[str, Any]]:

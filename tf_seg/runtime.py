@@ -1,6 +1,8 @@
 """Process-wide choices that must be made before TensorFlow loads. A variable that the user has set is left alone."""
 
+import atexit
 import contextlib
+import gc
 import hashlib
 import os
 import platform
@@ -24,6 +26,13 @@ _EXECUTABLE_FIELD = 3  # of TensorFlow's XlaSerializedCacheEntry
 def set_defaults() -> None:
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
+
+
+def speed_up_tensorflow() -> None:
+    """Shortens the loading, tracing and compiling in a process that is tf-seg's own."""
+    keep_compiled_programs()
+    gc.set_threshold(100_000, 50, 100)  # Loading and tracing make millions of objects, and next to no garbage.
+    atexit.register(gc.freeze)  # Nor need they be searched for any on the way out.
 
 
 def keep_compiled_programs() -> None:

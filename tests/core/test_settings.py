@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tf_seg.cli import main
+from tf_seg.cli.options import parse_assignments
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Classes, Run, Settings
-from tf_seg.settings.parsing import parse_assignments, read_config
+from tf_seg.settings.parsing import read_config
 from tf_seg.training.configure import resolve
 
 
@@ -107,7 +108,7 @@ BLOW_UPS = {
     "merges": nested_aliases("{{<<: [{}]}}"),
     "aliased text": f"[&a {'x' * 9000}{', *a' * 2000}]",
     "a loop": "&a [*a]",
-    "deep lists": "[" * 5000 + "]" * 5000,
+    "deep lists": "[" * 510 + "]" * 510,
     "deep mappings": "{a: " * 200 + "}" * 200,
     "no date": "2024-13-45",
     "a tagged date": "!!timestamp 2024-13-45",

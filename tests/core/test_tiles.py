@@ -79,9 +79,9 @@ def test_a_roof_that_a_cut_divides_keeps_its_height_in_training(monkeypatch):
 
 def test_map_coordinates_are_refused_where_the_scanner_is_the_origin():
     chosen = Settings(classes=CLASSES, num_points=256, origin="absolute", centering="none")
-    with pytest.raises(TfSegError, match=r"ramp reaches 6,277,520 m from \(0, 0, 0\).*origin=median"):
+    with pytest.raises(TfSegError, match=r"ramp reaches 6,277,520 m from \(0, 0, 0\).*`origin='median'`"):
         Echo(chosen, [0]).inputs(ramp(), 10_000)
-    with pytest.raises(TfSegError, match=r"map reaches .*origin=median"):
+    with pytest.raises(TfSegError, match=r"map reaches .*`origin='median'`"):
         cache.prepare([Source("map", (), lambda: [Cloud(ramp(), labels=np.full(3000, 2))])], chosen)
     np.testing.assert_allclose(Echo(chosen, [0, 1, 2]).inputs(ramp() - MAP, 10_000), ramp() - MAP, atol=0.04)
 

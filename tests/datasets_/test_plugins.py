@@ -38,7 +38,7 @@ def orchard(tmp_path, monkeypatch):
 def test_plugins_train_resume_evaluate_and_cross_validate(orchard, tmp_path, tiny, monkeypatch):
     out = tmp_path / "folds"
     chosen = tiny | {"dataset": "orchard", "data_root": orchard, "model": "edgenet", "strength": 0.5}
-    chosen |= {"steps_per_epoch": 15, "validation_steps": 1, "schedule": "staircase"}
+    chosen |= {"steps_per_epoch": 15, "validation_steps": 1, "schedule": "staircase", "relief": False, "shape": False}
     first = tf_seg.train(out / "2023", test_year=2023, **chosen).read_history()
     run = tf_seg.train(out / "2023", resume=True, epochs=2)
     assert [row["loss"] for row in run.read_history()[:-1]] == [first[0]["loss"]]

@@ -1,4 +1,5 @@
 import itertools
+import json
 import math
 import subprocess
 import sys
@@ -20,7 +21,8 @@ from tf_seg.tuning.trials import Trials
 from tf_seg.tuning.worker import train_trial
 
 RATE = {"learning_rate": {"min": "1e-4", "max": 1, "log": True}}
-SMALL = {"dataset": "demo", "model": "randlanet", "rooms": 3, "grid_size": 0.12}
+MODELS = ["randlanet", "ganet", "pointnet2", "attan"]
+SMALL = {"dataset": "demo", "model": "randlanet", "rooms": 3, "grid_size": 0.12, "relief": False, "shape": False}
 
 
 class Pretend:
@@ -49,8 +51,9 @@ def pretend(monkeypatch):
     return pretend
 
 
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("method", "count", "stop"), [("hyperband", 23, 11), ("random", 12, 0), ("bayesian", 9, 5)])
-def test_an_interrupted_search_runs_each_trial_once_and_finds_the_peak(tmp_path, pretend, method, count, stop):
+def test_an_interrupted_search_runs_each_trial_once_and_finds_the_peak(tmp_path, pretend, capsys, method, count, stop):
     out, space = tmp_path / "search[1]", RATE | {"widths": [[4], [8]]}
     arguments = {"method": method, "space": space, "trials": None if method == "hyperband" else count, "epochs": 9}
     pretend.interrupt_at = stop
@@ -62,6 +65,7 @@ def test_an_interrupted_search_runs_each_trial_once_and_finds_the_peak(tmp_path,
         tf_seg.tune(out, **arguments, **SMALL, ratios=[2], resume=True)
     outcomes = tf_seg.tune(out, **arguments, **SMALL, ratios=[4], resume=True)
     assert len(pretend.calls) == count
+    assert capsys.readouterr() == ("", "")
     assert {settings.epochs for settings, _, _ in pretend.calls} == {9}
     assert [bool(each.failure) for each in outcomes] == sorted(each.values["learning_rate"] > 0.3 for each in outcomes)
     assert outcomes[0].miou == max(outcome.miou for outcome in outcomes)
@@ -71,6 +75,27 @@ def test_an_interrupted_search_runs_each_trial_once_and_finds_the_peak(tmp_path,
     if method == "hyperband":
         assert any(outcome.failure for outcome in outcomes)
         assert {(done, until) for _, done, until in pretend.calls} == {(0, 1), (1, 3), (3, 9), (0, 3), (0, 9)}
+
+
+@pytest.mark.parametrize("layout", ["one file", "a file a trial"])
+def test_a_search_goes_on_from_either_layout_of_its_state(tmp_path, pretend, layout):
+    arguments = {"method": "random", "space": RATE, "trials": 4, **SMALL}
+    pretend.interrupt_at = 2
+    with pytest.raises(KeyboardInterrupt):
+        tf_seg.tune(tmp_path, **arguments)
+    state = json.loads((tmp_path / "oracle/oracle.json").read_text())
+    if layout == "a file a trial":
+        del state["trials"]
+        (tmp_path / "oracle/oracle.json").write_text(json.dumps(state))
+    else:  # as a kill leaves the files that keras-tuner writes in place
+        (tmp_path / "oracle/trial_1/trial.json").write_text("")
+    assert len(tf_seg.tune(tmp_path, **arguments, resume=True)) == len(pretend.calls) == 4
+
+
+def test_a_trial_keeps_the_name_of_its_folder(tmp_path):
+    """A stored search would train every trial again if it did not."""
+    names = [Trials(tmp_path, {"dataset": "demo", "model": model}).outcome({}).folder.name for model in MODELS]
+    assert names == ["86d96e1e62", "416508d615", "39b7d69c6b", "0943b1b485"]
 
 
 def test_a_trial_scores_as_the_epoch_that_it_uses_and_is_not_trained_twice(tmp_path, pretend):
@@ -85,12 +110,12 @@ def test_a_trial_scores_as_the_epoch_that_it_uses_and_is_not_trained_twice(tmp_p
     assert len(pretend.calls) == 1
 
 
-def test_a_trial_without_its_checkpoint_keeps_its_weights(tmp_path, capsys):
+def test_a_trial_without_its_checkpoint_keeps_its_weights(tmp_path, caplog):
     run = Run(tmp_path, resolve(SMALL))
     run.save()
     run.write_weights("last", {"kernel": np.ones(1)})
     assert train_trial(tmp_path, run.settings, 1) == 1
-    assert "no checkpoint.npz" in capsys.readouterr().out
+    assert "no checkpoint.npz" in caplog.text
     assert list(run.read_named_weights()) == ["kernel"]
 
 
@@ -122,7 +147,7 @@ def test_a_range_is_whole_only_for_a_count(tmp_path, pretend):
         assert outcome.values["neighbors"] in range(4, 33)
 
 
-@pytest.mark.parametrize("model", ["randlanet", "ganet", "pointnet2", "attan"])
+@pytest.mark.parametrize("model", MODELS)
 def test_each_default_space_is_valid_and_leaves_out_what_the_user_set(tmp_path, model):
     space = Trials(tmp_path, {"dataset": "demo", "model": model, "lovasz": 0}).space
     assert {"learning_rate", "lovasz"} & space.keys() == {"learning_rate"}
@@ -172,7 +197,8 @@ def test_two_workers_share_a_search_and_outlive_a_trial_that_diverges(tmp_path, 
     assert yaml.safe_load((out / "best.yaml").read_text())["learning_rate"] == 0.01
 
 
-def test_keras_tuner_drives_the_hypermodel_and_a_promoted_trial_goes_on(tmp_path, tiny):
+def test_keras_tuner_drives_the_hypermodel_and_a_promoted_trial_goes_on(tmp_path, tiny, monkeypatch, capsys):
+    monkeypatch.setattr(trials, "_train_in_child", lambda *trial: (train_trial(*trial), ""))
     hypermodel = tf_seg.HyperModel(tmp_path / "runs", {"learning_rate": [0.01]}, **SMALL | tiny | {"epochs": 3})
     tuner = keras_tuner.Hyperband(hypermodel, hypermodel.objective, max_epochs=3, directory=tmp_path, seed=1)
     tuner.search(verbose=0)  # The space has one point, so this is one trial of one epoch.
@@ -182,6 +208,7 @@ def test_keras_tuner_drives_the_hypermodel_and_a_promoted_trial_goes_on(tmp_path
     np.testing.assert_equal(model.get_weights(), run.read_weights())
 
     hypermodel.fit(tuner.get_best_hyperparameters()[0], model, epochs=3, initial_epoch=1)
+    assert capsys.readouterr().out == ""
     history = run.read_history()
     np.testing.assert_equal(history[0], first_epoch)  # Its wall time too, so it was not trained again.
     assert history[0]["learning_rate"] != history[1]["learning_rate"] > history[2]["learning_rate"]

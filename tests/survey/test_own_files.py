@@ -8,13 +8,14 @@ import pytest
 from town import ORIGIN, SIDE, make_tile, write_las, write_survey
 
 from tf_seg.cli.messages import with_flags
+from tf_seg.cli.options import parse_assignments
 from tf_seg.data import Source, open_dataset
 from tf_seg.data.files import labelled_readers
 from tf_seg.errors import TfSegError
 from tf_seg.evaluation.sources import given_sources
 from tf_seg.io import Cloud, Reader, ReadOptions, write_cloud
 from tf_seg.settings import Run
-from tf_seg.settings.parsing import parse_assignments, read_config
+from tf_seg.settings.parsing import read_config
 from tf_seg.training.configure import resolve
 
 

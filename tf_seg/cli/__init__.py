@@ -1,8 +1,6 @@
 """The `tf-seg` command. Each module is one command, and imports what it needs only when it runs."""
 
-import atexit
 import errno
-import gc
 import io
 import os
 import signal
@@ -63,9 +61,7 @@ def _prepare_process(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
 ) -> None:
     if context.invoked_subcommand != "info" and "tensorflow" not in sys.modules:
-        runtime.keep_compiled_programs()
-        gc.set_threshold(100_000, 50, 100)  # Loading and tracing make millions of objects, and next to no garbage.
-        atexit.register(gc.freeze)  # Nor need they be searched for any on the way out.
+        runtime.speed_up_tensorflow()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from tf_seg.errors import TfSegError
+
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder, or aerial, the pretrained model.")]
 DatasetName = Annotated[str | None, Option(help="s3dis, semantic3d, scannet, semantickitti, demo, or a plug-in.")]
 DataRoot = Annotated[Path | None, Option(help="The folder of the dataset's raw download.")]
@@ -31,7 +33,20 @@ VoteCount = Annotated[int, Option(min=1, max=1000, help="How many times to cover
 
 def chosen_settings(config: Path | None, assignments: Sequence[str] | None, **options: Any) -> dict[str, Any]:
     """The file's settings, under the options that were given, under `--set`."""
-    from tf_seg.settings.parsing import parse_assignments, read_config
+    from tf_seg.settings.parsing import read_config  # slow to load
 
     given = {key: value for key, value in options.items() if value is not None}
     return (read_config(config) if config else {}) | given | parse_assignments(assignments or ())
+
+
+def parse_assignments(pairs: Sequence[str]) -> dict[str, Any]:
+    """The `KEY=VALUE` pairs of `--set`, each value read as YAML."""
+    from tf_seg.settings.parsing import brief, parse_yaml  # slow to load
+
+    values = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise TfSegError(f"--set {brief(pair)} has no value. Write it as KEY=VALUE, such as epochs=40.")
+        values[key.strip()] = parse_yaml(value, f"--set {brief(pair)}")
+    return values

@@ -9,9 +9,36 @@ from tf_seg.settings.specs.built_in import ATTAN, CENTERS, RADII
 
 
 class AttAN(AdversarialModel):
-    """PointNet++ with attention on its skip connections, trained against an adversary on the same centres.
+    """AttAN: PointNet++ with attention on its skip connections, trained against an adversary on the same centres.
 
-    The options are those of `PointNet2` and of `AdversarialModel`.
+    Calling it runs `segmenter`, the `PointNet2`, alone.
+
+    Args:
+        num_classes: How many classes it tells apart.
+        num_features: The width of the input, with the three coordinates that lead the features.
+        centers: How many centres each level keeps.
+        radii: The radius of each level's balls, in metres.
+        group_points: How many points of a ball are used.
+        scales: Multiples of each radius. More than one is multi-scale grouping.
+        skip_attention: Put an attention block on every skip connection.
+        normalize_offsets: Divide the offsets in a ball by its radius.
+        dropout: The rate before the last layer.
+        width: The width of the first unit. All other widths are multiples of it.
+        momentum: That of batch norm's moving statistics.
+        label_noise: The standard deviation of the Gaussian noise on the labels that the adversary sees.
+        pretrain_epochs: How many epochs train on the supervised loss alone.
+        adversarial_weight: The factor of the adversarial term of the loss (Eq. 6).
+        temperature: That of the Gumbel-Softmax.
+        adversary_width: The width of the adversary's first unit. Its other widths are multiples of it.
+        **kwargs: Those of `keras.Model`, such as `name` and `dtype`.
+
+    Example:
+        >>> from tf_seg.models import AttAN
+        >>> model = AttAN(num_classes=13, num_features=6, centers=[16], radii=[0.4], width=4)
+        >>> features = np.random.rand(2, 64, 6).astype("float32")
+        >>> inputs = {"features": features, **model.geometry(features[..., :3])}
+        >>> model.segmenter(inputs).shape, list(model.attention(inputs))
+        (TensorShape([2, 64, 13]), ['skip_0'])
     """
 
     spec = ATTAN

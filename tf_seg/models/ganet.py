@@ -12,11 +12,31 @@ from tf_seg.settings.specs.built_in import GANET, RATIOS, WIDTHS
 
 
 class GANet(RandLANet):
-    """RandLA-Net with global attention between its trunk and its head.
+    """GA-Net: RandLA-Net with global attention between its trunk and its head. The defaults are the paper's.
 
-    `global_attention` is the point-independent module. `cross_blocks` random cross attention blocks, over rows of
-    `group_size` points, then give a context, which `aggregation` joins to their input. `authors_code` reproduces the
-    two places where the authors' program departs from the paper; their checkpoints need it.
+    Args:
+        num_classes: How many classes it tells apart.
+        num_features: The width of the input, with the three coordinates that lead the features.
+        widths: One even number for each level, which has twice as many channels.
+        ratios: Each level keeps one point in so many for the next.
+        neighbors: How many of its nearest points each point sees.
+        dropout: The rate before the last layer.
+        global_attention: Use the point-independent attention module.
+        cross_blocks: How many random cross attention blocks then give each point a context.
+        aggregation: How the context joins the features: by weights that are learned for each point, or by their sum.
+        group_size: The points in a row of the cross attention's grid.
+        authors_code: Reproduce where the authors' program departs from the paper. Their checkpoints need it.
+        stem_width: The channels that the features are first mapped to.
+        relative: Show the network only offsets between points, and no positions.
+        **kwargs: Those of `keras.Model`, such as `name` and `dtype`.
+
+    Example:
+        >>> from tf_seg.models import GANet
+        >>> model = GANet(num_classes=13, num_features=6, widths=[8], ratios=[4], group_size=8)
+        >>> features = np.random.rand(2, 64, 6).astype("float32")
+        >>> inputs = {"features": features, **model.geometry(features[..., :3])}
+        >>> model(inputs).shape, sorted(model.attention(inputs))
+        (TensorShape([2, 64, 13]), ['aggregation_weight', 'global_attention'])
     """
 
     spec = GANET

@@ -16,10 +16,13 @@ from tf_seg.settings.specs.built_in import CENTERS, POINTNET2, RADII
 
 
 class PointNet2(SegmentationModel):
-    """Set abstraction down a pyramid of centres, and feature propagation back up. The defaults are the original's.
+    """PointNet++: set abstraction down a pyramid of centres, and feature propagation back up.
+
+    The network sees the coordinates only as offsets. The defaults are the original's.
 
     Args:
-        num_features: The three coordinates, which the network sees only as offsets, and the point features after them.
+        num_classes: How many classes it tells apart.
+        num_features: The width of the input, with the three coordinates that lead the features.
         centers: How many centres each level keeps.
         radii: The radius of each level's balls, in metres.
         group_points: How many points of a ball are used.
@@ -29,6 +32,15 @@ class PointNet2(SegmentationModel):
         dropout: The rate before the last layer.
         width: The width of the first unit. All other widths are multiples of it.
         momentum: That of batch norm's moving statistics.
+        **kwargs: Those of `keras.Model`, such as `name` and `dtype`.
+
+    Example:
+        >>> from tf_seg.models import PointNet2
+        >>> model = PointNet2(num_classes=13, num_features=6, centers=[16], radii=[0.4], width=4)
+        >>> features = np.random.rand(2, 64, 6).astype("float32")
+        >>> inputs = {"features": features, **model.geometry(features[..., :3])}
+        >>> model(inputs).shape
+        TensorShape([2, 64, 13])
     """
 
     spec = POINTNET2

@@ -13,11 +13,28 @@ from tf_seg.settings.specs.built_in import RANDLANET, RATIOS, WIDTHS
 
 
 class RandLANet(SegmentationModel):
-    """An encoder-decoder over a pyramid of randomly sampled points.
+    """RandLA-Net: an encoder-decoder over a pyramid of randomly sampled points. The defaults are the original's.
 
-    Level i has `2 * widths[i]` channels and keeps one point in `ratios[i]` for the next. Each point sees its
-    `neighbors` nearest. The points must arrive shuffled, because sampling keeps the first of them. The
-    features are first mapped to `stem_width` channels. With `relative`, no position is seen, but only offsets.
+    The points must arrive shuffled, because sampling keeps the first of them. A subclass can use `trunk` and `head`.
+
+    Args:
+        num_classes: How many classes it tells apart.
+        num_features: The width of the input, with the three coordinates that lead the features.
+        widths: One even number for each level, which has twice as many channels.
+        ratios: Each level keeps one point in so many for the next.
+        neighbors: How many of its nearest points each point sees.
+        dropout: The rate before the last layer.
+        stem_width: The channels that the features are first mapped to.
+        relative: Show the network only offsets between points, and no positions.
+        **kwargs: Those of `keras.Model`, such as `name` and `dtype`.
+
+    Example:
+        >>> from tf_seg.models import RandLANet
+        >>> model = RandLANet(num_classes=13, num_features=6, widths=[8], ratios=[4])
+        >>> features = np.random.rand(2, 64, 6).astype("float32")
+        >>> inputs = {"features": features, **model.geometry(features[..., :3])}
+        >>> model(inputs).shape
+        TensorShape([2, 64, 13])
     """
 
     spec = RANDLANET

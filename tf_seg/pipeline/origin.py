@@ -59,6 +59,6 @@ def cloud_origin(tiled: TiledCloud, axes: np.ndarray | bool = True) -> tf.Tensor
     if settings.origin == "absolute":
         raise TfSegError(
             f"{found} (0, 0, 0), which origin=absolute takes for the scanner's place, and {limit}."
-            " Subtract that place from the coordinates, or train with --set origin=median."
+            " Subtract that place from the coordinates, or train with `origin='median'`."
         )
     raise TfSegError(f"{found} its {settings.origin}, and {limit}. Check its units, or cut it into smaller files.")

@@ -1,8 +1,8 @@
-"""Settings as users type them: YAML files and KEY=VALUE pairs, checked with one-line errors."""
+"""Settings as users type them: YAML, read and checked with one-line errors."""
 
 import difflib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if (name := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{_brief(name)} is given twice", problem_mark=key.start_mark)
+                raise yaml.MarkedYAMLError(problem=f"{brief(name)} is given twice", problem_mark=key.start_mark)
             seen.add(name)
         return super().construct_mapping(node, deep)
 
@@ -62,21 +62,22 @@ def _expanded(node: yaml.Node, level: int = 0) -> Iterator[yaml.Node]:
             yield from _expanded(child, level + 1)
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     """The start of a value, on one line, and in quotes if it holds what would not show."""
     text = str(value)
     text = text if text and text.isprintable() and text == text.strip() else repr(text)
     return text if len(text) <= 100 else f"{text[:100]}..."
 
 
-def _parse(text: str | bytes, where: str) -> Any:
+def parse_yaml(text: str | bytes, where: str) -> Any:
+    """The value of a YAML text. `where` names its source in a refusal."""
     try:
         return yaml.load(text, _Loader)
     except yaml.reader.ReaderError as error:
         problem = f"it has {error.character:#04x} at position {error.position}. Save it as plain text in UTF-8"
     except yaml.MarkedYAMLError as error:
         where += f", line {error.problem_mark.line + 1}," if error.problem_mark else ""
-        problem = _brief(error.problem)
+        problem = brief(error.problem)
     except yaml.YAMLError as error:
         problem = str(error)
     except RecursionError:
@@ -92,21 +93,10 @@ def read_config(path: Path) -> dict[str, Any]:
         text = file.read(_MOST_CHARACTERS + 1)
     if len(text) > _MOST_CHARACTERS:
         raise TfSegError(f"{path} is too long for settings. Name a file of `key: value` lines, such as `epochs: 40`.")
-    values = _parse(text, str(path)) or {}
+    values = parse_yaml(text, str(path)) or {}
     if not isinstance(values, dict):
         raise TfSegError(f"{path} must hold lines of `key: value`, such as `epochs: 40`.")
     return {str(key): value for key, value in values.items()}
-
-
-def parse_assignments(pairs: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs, each value read as YAML."""
-    values = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise TfSegError(f"--set {_brief(pair)} has no value. Write it as KEY=VALUE, such as epochs=40.")
-        values[key.strip()] = _parse(value, f"--set {_brief(pair)}")
-    return values
 
 
 def require_known(name: str, known: Collection[str], kind: str, advice: str = "") -> None:
@@ -114,7 +104,7 @@ def require_known(name: str, known: Collection[str], kind: str, advice: str = ""
     if name not in known:
         nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
         hint = f" The nearest is {nearest[0]}." if nearest else ""
-        raise TfSegError(f"{_brief(name)} is not {kind}.{hint} {advice}".rstrip())
+        raise TfSegError(f"{brief(name)} is not {kind}.{hint} {advice}".rstrip())
 
 
 def validate[SchemaT: BaseModel](schema: type[SchemaT], values: Mapping[str, Any]) -> SchemaT:
@@ -124,6 +114,6 @@ def validate[SchemaT: BaseModel](schema: type[SchemaT], values: Mapping[str, Any
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
-        found = "" if first["type"] == "missing" else f"={_brief(first['input'])}"
+        found = "" if first["type"] == "missing" else f"={brief(first['input'])}"
         message = first["msg"].removeprefix("Value error, ")
-        raise TfSegError(f"{_brief(key)}{found}: {message}." if key else f"{message}.") from None
+        raise TfSegError(f"{brief(key)}{found}: {message}." if key else f"{message}.") from None

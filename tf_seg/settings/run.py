@@ -53,10 +53,21 @@ class _Manifest(Schema):
 
 @dataclass(frozen=True)
 class Run:
-    """A run folder and its description.
+    """A run folder and its description, as `tf_seg.train` returns it.
 
-    `scaling` holds the mean and deviation of each field that is used as a feature, and `spacing` the typical distance
-    in metres between neighbouring points of the training data. `preferred` is the epoch that validation has chosen.
+    Attributes:
+        path: The folder.
+        settings: Every setting that the model was trained with.
+        scaling: The mean and deviation of each field that is used as a feature.
+        spacing: The typical distance in metres between neighbouring points of the training data, if it is known.
+        validation_is_test: Whether it was validated on the test data, so that no epoch may be chosen by its score.
+        preferred: The epoch that validation has chosen, `"last"` or `"best"`.
+
+    Example:
+        >>> from tf_seg.settings import Run
+        >>> run = Run.open("aerial")
+        >>> run.settings.model, list(run.settings.classes)
+        ('randlanet', ['ground', 'vegetation', 'building', 'other'])
     """
 
     path: Path
@@ -68,15 +79,26 @@ class Run:
 
     @staticmethod
     def exists(path: Path) -> bool:
+        """Whether the folder holds a run."""
         return (path / "run.json").is_file()
 
     @classmethod
     def open(cls, name: str | Path) -> Self:
-        """Opens a run folder, or a model that ships with the package."""
+        """Reads a run's description. Neither TensorFlow nor the model's class is needed for that.
+
+        Args:
+            name: A run folder, or the name of a model that ships with the package: `"aerial"`.
+
+        Returns:
+            The run. Its weights are read only when they are asked for.
+
+        Raises:
+            TfSegError: If there is no such run, or it is damaged or of a newer format.
+        """
         path = next((path for path in (Path(name), PRETRAINED / name) if cls.exists(path)), None)
         if path is None:
             raise TfSegError(
-                f"{name} is not a run folder: it has no run.json. Give the --out of a training, or aerial."
+                f"{name} is not a run folder: it has no run.json. Give the `out` of a training, or aerial."
             )
         try:
             values = json.loads((path / "run.json").read_bytes())
@@ -91,7 +113,7 @@ class Run:
         return cls(path, saved.settings, saved.scaling, saved.spacing, saved.validation_is_test, saved.preferred)
 
     def save(self) -> None:
-        """Writes `run.json`, and the same settings as a file that `--config` takes."""
+        """Writes `run.json`, and the same settings as `settings.yaml`."""
         manifest = _Manifest(
             format_version=FORMAT_VERSION,
             versions={name: version(name) for name in ("tf-seg", "tensorflow", "keras", "numpy")},
@@ -114,6 +136,7 @@ class Run:
 
     @property
     def checkpoint(self) -> Path:
+        """The file that a resumed training goes on from."""
         return self.path / "checkpoint.npz"
 
     @property
@@ -129,14 +152,25 @@ class Run:
         return rows[-1] if self.default_weights == "last" else best_epoch(rows)
 
     def weights_file(self, which: Weights | None = None) -> Path:
+        """The file of the `"last"` or the `"best"` epoch; by default, of `default_weights`."""
         which = which or self.default_weights
         marked = which == "best" and self.validation_is_test
         return self.path / ("best-chosen-on-test.npz" if marked else f"{which}.npz")
 
     def read_named_weights(self, which: Weights | None = None) -> dict[str, np.ndarray]:
-        """The weights by name, or in a file of format 1 by number."""
+        """Reads one epoch's weights.
+
+        Args:
+            which: `"last"` or `"best"`; by default, `default_weights`.
+
+        Returns:
+            The arrays by name, or from a file of format 1 by number.
+
+        Raises:
+            TfSegError: If the file is absent or damaged, or holds numbers that are not finite.
+        """
         if not (path := self.weights_file(which)).exists():
-            raise TfSegError(f"{self.path} has no {path.name}, as no epoch has ended. Train on with --resume.")
+            raise TfSegError(f"{self.path} has no {path.name}, as no epoch has ended. Train on with `resume=True`.")
         weights = read_arrays(path)
         if not weights:
             raise TfSegError(f"{path} holds no weights. Copy the run again.")
@@ -144,6 +178,7 @@ class Run:
         return weights
 
     def read_weights(self, which: Weights | None = None) -> list[np.ndarray]:
+        """The arrays of `read_named_weights`, in the order of the file."""
         return list(self.read_named_weights(which).values())
 
     def digest(self, which: Weights | None = None) -> str:
@@ -156,13 +191,14 @@ class Run:
         return digest.hexdigest()
 
     def write_weights(self, which: Weights, weights: Mapping[str, np.ndarray] | Sequence[np.ndarray]) -> None:
+        """Replaces one epoch's weights. Arrays without names are numbered, as in format 1."""
         if not isinstance(weights, Mapping):
             weights = {f"{index:04}": value for index, value in enumerate(weights)}
         write_arrays(self.weights_file(which), weights)
 
     def read_checkpoint(self) -> tuple[list[dict[str, float]], dict[str, np.ndarray]]:
         """The history up to the checkpoint, and its arrays."""
-        advice = f"Copy the run again, or train on from its weights with --init-from {self.path} and another --out."
+        advice = f"Copy the run again, or train on from its weights with `init_from={self.path}` and another `out`."
         arrays = read_arrays(self.checkpoint, advice)
         try:
             history = json.loads(arrays.pop("history").item())
@@ -176,10 +212,15 @@ class Run:
         return history, arrays
 
     def write_checkpoint(self, history: Sequence[Mapping[str, float]], arrays: Mapping[str, np.ndarray]) -> None:
+        """Replaces the checkpoint."""
         write_arrays(self.checkpoint, {"history": np.array(json.dumps(history)), **arrays})
 
     def read_history(self) -> list[dict[str, float]]:
-        """One row for each epoch; empty for a run that was not trained here."""
+        """Reads `history.csv`.
+
+        Returns:
+            For each epoch its logs, such as `loss` and `val_miou`. A run without that file has none.
+        """
         if not (path := self.path / "history.csv").exists():
             return []
         try:
@@ -189,6 +230,7 @@ class Run:
             raise TfSegError(f"{path} is damaged. Delete it: training writes it again after each epoch.") from None
 
     def write_history(self, rows: Sequence[Mapping[str, float]]) -> None:
+        """Replaces `history.csv`."""
         # Class names follow a prefix in the header, so a spreadsheet never takes one for a formula.
         with replacing(self.path / "history.csv") as path, path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list({key: None for row in rows for key in row}))

@@ -34,15 +34,25 @@ def draw_values(trials: Trials, hp: keras_tuner.HyperParameters) -> dict[str, An
 
 
 class HyperModel(keras_tuner.HyperModel):
-    """A search space over tf-seg's settings, for any of keras-tuner's tuners. Trials are run folders in `folder`.
+    """A search space over tf-seg's settings, for any of keras-tuner's tuners.
 
-    `space` is a dictionary like a `--space` file, by default the model's own. Every other argument is a setting.
+    Each trial trains in a process of its own. Its score is `objective`, the validation mIoU.
 
-    ```python
-    hypermodel = tf_seg.HyperModel("search/runs", dataset="s3dis", data_root="S3DIS", epochs=27)
-    tuner = keras_tuner.Hyperband(hypermodel, hypermodel.objective, max_epochs=27, directory="search")
-    tuner.search()
-    ```
+    Args:
+        folder: Where the trials' run folders go.
+        space: As for `tf_seg.tune`; by default the model's own.
+        **chosen: Settings that all trials share, as for `tf_seg.train`. A model of one's own must be installed.
+
+    Example:
+        >>> import keras_tuner
+        >>> small = {"dataset": "demo", "rooms": 2, "widths": [8], "num_points": 512, "epochs": 1, "steps_per_epoch": 5}
+        >>> hypermodel = tf_seg.HyperModel("search/runs", {"neighbors": [4, 8]}, **small)
+        >>> hypermodel.settings(keras_tuner.HyperParameters()).model_options["neighbors"]
+        4
+        >>> tuner = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, 2, directory="search")  # doctest: +SKIP
+        >>> tuner.search(verbose=0)  # doctest: +SKIP
+        >>> len(tuner.get_best_hyperparameters(2))  # doctest: +SKIP
+        2
     """
 
     objective = OBJECTIVE
@@ -52,10 +62,18 @@ class HyperModel(keras_tuner.HyperModel):
         self.trials = Trials(Path(folder), chosen, space)
 
     def settings(self, hp: keras_tuner.HyperParameters) -> Settings:
-        """The settings that `hp` stands for. `tf_seg.train(out, **settings.flat())` trains them in full."""
+        """Works out the settings at a point of the space.
+
+        Args:
+            hp: The point, such as `tuner.get_best_hyperparameters()[0]`.
+
+        Returns:
+            Settings that `tf_seg.train(out, **settings.flat())` trains in full.
+        """
         return self.trials.settings(draw_values(self.trials, hp))
 
     def build(self, hp: keras_tuner.HyperParameters) -> SegmentationModel:
+        """The untrained network at the point `hp`. The tuner calls this."""
         try:
             return create_model(self.settings(hp)).segmenter
         except TfSegError as clash:
@@ -70,7 +88,7 @@ class HyperModel(keras_tuner.HyperModel):
         initial_epoch: int = 0,
         verbose: Any = None,
     ) -> dict[str, float]:
-        """Trains up to `epochs` in a child process, then gives `model` the weights that the run uses.
+        """Trains up to `epochs` in a child process, then gives `model` the run's weights. The tuner calls this.
 
         The callbacks hear of their epoch alone. `initial_epoch` is not needed, as a trial goes on from its checkpoint.
         """

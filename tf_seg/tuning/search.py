@@ -35,13 +35,30 @@ def tune(
     resume: bool = False,
     **chosen: Any,
 ) -> list[Outcome]:
-    """Searches `space` in the folder `out`, writes `best.yaml`, and returns the outcomes, best first.
+    """Searches for the settings with the best validation mIoU, and writes them to `best.yaml`.
 
-    Every other argument is a setting. A worker of a shared search returns nothing, since its chief reports.
+    Each trial trains in a process of its own, into a run folder under `out`. The test split plays no part.
 
-    ```python
-    tf_seg.tune("search", "bayesian", {"neighbors": [8, 16]}, trials=10, dataset="s3dis", data_root="S3DIS")
-    ```
+    Args:
+        out: The search's folder.
+        method: `"hyperband"`, `"bayesian"` or `"random"`.
+        space: For each setting, a list of values or a range such as `{"min": 0.001, "max": 0.1, "log": True}`. The
+            default is the model's own space, without the settings that are given.
+        trials: The most trials. The default is 20, or all of Hyperband's.
+        resume: Go on with the search in `out`.
+        **chosen: Settings that all trials share, as for `tf_seg.train`. A model of one's own must be installed.
+
+    Returns:
+        An outcome for each point that was tried, best first. A worker of a shared search returns none.
+
+    Raises:
+        TfSegError: If a setting or the space is bad, if `out` is in use, or if every trial fails.
+
+    Example:
+        >>> small = {"dataset": "demo", "rooms": 2, "widths": [8], "num_points": 512, "epochs": 1, "steps_per_epoch": 5}
+        >>> best, _ = tf_seg.tune("search", "random", {"neighbors": [4, 8]}, trials=2, **small)  # doctest: +SKIP
+        >>> list(best.values), best.epochs  # doctest: +SKIP
+        (['neighbors'], 1)
     """
     return run_search(Path(out), chosen, method, space, trials, resume)
 
@@ -49,13 +66,16 @@ def tune(
 def run_search(
     out: Path, chosen: Mapping[str, Any], method: str, space: Mapping[str, Any] | None, count: int | None, resume: bool
 ) -> list[Outcome]:
+    """`tune`, with the settings apart from the arguments, so that no key of a settings file can pass for one."""
     require_known(method, get_args(Method), "a search method")
     worker = _is_worker()
     if not worker:
         require_free(out, _SEARCH, resume)
     trials = Trials(out / "runs", chosen, space)
     if method == "hyperband" and "epochs" in trials.space:
-        raise TfSegError("Hyperband decides each trial's epochs. Give the most with --set, or use --method bayesian.")
+        raise TfSegError(
+            "Hyperband decides each trial's epochs. Give the most, as in `epochs=9`, or `method='bayesian'`."
+        )
     with contextlib.nullcontext() if worker else exclusive(out):
         if not worker:
             require_free(out, _SEARCH, resume)
@@ -66,14 +86,11 @@ def _search(out: Path, trials: Trials, method: str, count: int | None, worker: b
     _join(out, _describe(trials, method), worker)
     if trials.holds_out:
         logger.info(f"The test split plays no part: {HELD_OUT:.0%} of the training clouds validate the trials.")
-    from tf_seg.tuning.hypermodel import draw_values
-    from tf_seg.tuning.oracles import Tuner, create_oracle
+    from tf_seg.tuning.oracles import run_oracle  # loads TensorFlow
 
-    oracle = create_oracle(trials, method, count)
-    Tuner(trials, oracle, out / "oracle").search()
+    points = run_oracle(trials, method, count, out / "oracle")
     if worker:
         return []
-    points = [draw_values(trials, trial.hyperparameters) for trial in oracle.trials.values()]
     outcomes = [trials.outcome(values) for values in {json.dumps(values): values for values in points}.values()]
     outcomes.sort(key=lambda outcome: (bool(outcome.failure), -outcome.miou))
     if outcomes[0].failure:
@@ -105,12 +122,12 @@ def _join(out: Path, description: Mapping[str, Any], worker: bool) -> None:
         write_text(path, json.dumps(description, indent=1) + "\n")
     while not path.exists():
         if time.monotonic() > deadline:
-            raise TfSegError(f"No chief has begun a search in {out}. Start one, with an --out that all machines share.")
+            raise TfSegError(f"No chief has begun a search in {out}. Start one, with an `out` that all machines share.")
         time.sleep(0.5)
     before = json.loads(path.read_bytes())
     for key in before | dict(description):
         if before.get(key) != description.get(key):
             raise TfSegError(
                 f"{out} was started with {key}={before.get(key)}, so it cannot go on with {description.get(key)}."
-                " Repeat the first command, or choose another --out."
+                " Repeat its first settings, or choose another `out`."
             )

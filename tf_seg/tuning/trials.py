@@ -18,7 +18,7 @@ from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.schema import Mark
-from tf_seg.settings.specs import is_installed, model_spec
+from tf_seg.settings.specs import is_installed, model_name, model_spec
 from tf_seg.training.configure import assemble, resolve
 from tf_seg.training.folder import LOCK
 from tf_seg.tuning.space import extremes, parse_space
@@ -32,16 +32,23 @@ _FAILURE = "failure.txt"
 
 @dataclass(frozen=True)
 class Outcome:
-    """How far one point of the space was trained, the validation mIoU of the epoch it uses, and why it failed."""
+    """What became of one point of a search space.
+
+    Attributes:
+        values: The point: a value for each setting that is searched.
+        folder: Its run folder; None where the values clash, so that no run can have them.
+        epochs: How many epochs it was trained for.
+        miou: The validation mIoU of the epoch that its run uses, in percent.
+        failure: Why it failed; empty if it did not.
+        crashed: Whether the failure was neither a divergence nor a clash, and so may strike every trial.
+    """
 
     values: Mapping[str, Any]
     folder: Path | None
-    """None where the values clash, so that no run can have them."""
     epochs: int
     miou: float
     failure: str = ""
     crashed: bool = False
-    """Whether the failure was neither a divergence nor a clash of settings, and so may strike every trial."""
 
 
 class Trials:
@@ -63,11 +70,15 @@ class Trials:
             usual = model_spec(base.model, base.adversarial).space
             space = {key: dimension for key, dimension in usual.items() if key not in chosen}
         self.space = parse_space(space)
+        if isinstance(models := self.space.get("model"), list):
+            self.space["model"] = [*map(model_name, models)]
         if not self.space:
-            raise TfSegError("There is no setting left to search. Name some in a --space file.")
+            raise TfSegError("There is no setting left to search. Name some in `space`.")
         for key, dimension in self.space.items():
             if key in base.marked(Mark.SCORING) + dataset.marked(Mark.SCORING):
-                raise TfSegError(f"{key} changes what is scored, so trials could not be compared. Give it with --set.")
+                raise TfSegError(
+                    f"{key} changes what is scored, so trials could not be compared. Set it outside the space."
+                )
             for value in extremes(dimension):
                 self.settings({key: value})
 

@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+from tf_seg import runtime
 from tf_seg.data import open_dataset
 from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
@@ -13,6 +14,8 @@ from tf_seg.settings import Settings
 from tf_seg.training.folder import open_resumed
 from tf_seg.training.job import create_trainer
 from tf_seg.tuning.trials import DIVERGED
+
+logger = logging.getLogger(__name__)
 
 
 def train_trial(folder: Path, settings: Settings, until: int) -> int:
@@ -27,7 +30,7 @@ def train_trial(folder: Path, settings: Settings, until: int) -> int:
         trainer = create_trainer(folder, settings, splits, open_resumed(folder))
         trainer.fit([EpochPrinter(settings), TensorBoardLog(folder / "tensorboard")], until)
     except TfSegError as error:
-        print(error, flush=True)
+        logger.error(error)  # The search reads the last line of the log.
         return DIVERGED if isinstance(error, Diverged) else 1
     return 0
 
@@ -42,4 +45,6 @@ if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tf_seg").setLevel(logging.INFO)
     threading.Thread(target=_end_with_search, daemon=True).start()
+    runtime.set_defaults()
+    runtime.speed_up_tensorflow()
     sys.exit(train_trial(Path(sys.argv[1]), Settings.model_validate_json(sys.argv[2]), int(sys.argv[3])))
