@@ -198,7 +198,7 @@ def test_only_the_libraries_that_a_format_needs_are_imported(tmp_path):
 import sys, tf_seg.io as io
 for path in sys.argv[1:]:
     io.summarize(io.open_cloud(path))
-    print(sorted({"tensorflow", "pandas", "pyarrow", "laspy"} & set(sys.modules)))
+    print(sorted({"tensorflow", "pandas", "pyarrow", "pydantic", "laspy"} & set(sys.modules)))
 """
     command = [sys.executable, "-c", script, tmp_path / "a.ply", tmp_path / "a.laz"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n['laspy']\n"

@@ -7,8 +7,9 @@ import numpy as np
 
 from tf_seg.errors import TfSegError
 from tf_seg.io.units import METRES, UPRIGHT, Reference, Units
-from tf_seg.settings.classes import NO_LABEL
 
+NO_LABEL = -1
+"""The code of a blank label. `tf_seg.settings.classes` has the same, but is slow to import."""
 COLOR_SCALES = (1, 255, 65535)
 
 

@@ -100,8 +100,10 @@ def _has_y_up(xyz: np.ndarray, middle: np.ndarray, extent: np.ndarray, reference
 
 def _facing(xyz: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The share of the surface whose normal lies within 25 degrees of each direction, either way."""
+    from scipy.spatial import KDTree  # It is slow to import.
+
     probes = np.random.default_rng(0).choice(xyz, _PROBES)
-    patches = np.stack([xyz[np.abs(xyz - probe).sum(axis=1).argpartition(_NEIGHBORS)[:_NEIGHBORS]] for probe in probes])
+    patches = xyz[KDTree(xyz, balanced_tree=False).query(probes, _NEIGHBORS, p=1)[1]]
     normals = np.linalg.svd(patches - patches.mean(axis=1, keepdims=True), full_matrices=False).Vh[:, 2]
     return (np.abs(normals @ directions.T) > 0.9).mean(axis=0)
 

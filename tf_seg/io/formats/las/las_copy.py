@@ -9,6 +9,7 @@ from typing import BinaryIO
 import lazrs
 import numpy as np
 
+from tf_seg.io.cloud import NO_LABEL
 from tf_seg.io.formats.las.extras import DESCRIPTOR, NAME_BYTES, describe, without_limits
 from tf_seg.io.formats.las.las_reader import LasReader
 from tf_seg.io.formats.las.layout import (
@@ -26,7 +27,6 @@ from tf_seg.io.formats.las.layout import (
 from tf_seg.io.formats.records import copy_bytes
 from tf_seg.io.reader import CHUNK_SIZE, damaged
 from tf_seg.io.writer import Output
-from tf_seg.settings.classes import NO_LABEL
 
 _NODE = np.dtype([("key", "<4i4"), ("offset", "<u8"), ("size", "<i4"), ("count", "<i4")])
 _ROOT_PAGE = 40

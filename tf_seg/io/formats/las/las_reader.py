@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import laspy
 import numpy as np
 
+from tf_seg.io.cloud import NO_LABEL
 from tf_seg.io.fields import AXES
 from tf_seg.io.formats.las.crs import PROJECTION, RECORDS, read_reference
 from tf_seg.io.formats.las.extras import Extra, read_extras
 from tf_seg.io.formats.las.layout import EXTRA_BYTES, Layout
 from tf_seg.io.reader import Reader, integer_range
 from tf_seg.io.units import Reference, describe_units, in_degrees
-from tf_seg.settings.classes import NO_LABEL
 
 
 def _units_note(reference: Reference) -> str | None:

@@ -8,7 +8,7 @@ import laspy
 import numpy as np
 
 from tf_seg.io.asprs import NEVER_CLASSIFIED
-from tf_seg.io.cloud import color_scale
+from tf_seg.io.cloud import NO_LABEL, color_scale
 from tf_seg.io.fields import AXES, COLORS
 from tf_seg.io.formats.las.crs import PROJECTION, records_with_wkt
 from tf_seg.io.formats.las.extras import describe
@@ -16,7 +16,6 @@ from tf_seg.io.formats.las.las_copy import check_extras, check_plain_name
 from tf_seg.io.formats.las.layout import EXTRA_BYTES, Key
 from tf_seg.io.reader import Table
 from tf_seg.io.writer import MOST_DECIMALS, Output, storable
-from tf_seg.settings.classes import NO_LABEL
 
 logger = logging.getLogger(__name__)
 
