@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_seg.layers import Unit, gather_points
-from tf_seg.models.randlanet import RandLANet
+from tf_seg.models import RandLANet
 
 
 class EdgeSharpening(keras.layers.Layer):
