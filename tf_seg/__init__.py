@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from tf_seg.models import build_model as build_model
     from tf_seg.models.tf1_import import import_checkpoint as import_checkpoint
     from tf_seg.report.view import view as view
+    from tf_seg.training.job import prepare as prepare
     from tf_seg.training.job import train as train
+    from tf_seg.training.task import Task as Task
     from tf_seg.tuning.hypermodel import HyperModel as HyperModel
     from tf_seg.tuning.search import tune as tune
 
@@ -24,6 +26,7 @@ _MODULES = {
     "Cloud": "io",
     "HyperModel": "tuning.hypermodel",
     "Segmenter": "inference.segmenter",
+    "Task": "training.task",
     "TfSegError": "errors",
     "build_model": "models",
     "evaluate": "evaluation.protocol",
@@ -31,6 +34,7 @@ _MODULES = {
     "import_checkpoint": "models.tf1_import",
     "load": "inference.segmenter",
     "predict_files": "inference.survey.predict_files",
+    "prepare": "training.job",
     "read_cloud": "io",
     "train": "training.job",
     "tune": "tuning.search",
@@ -41,6 +45,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("data", "io", "layers", "models", "settings"):
+        return importlib.import_module(f"tf_seg.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'tf_seg' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tf_seg.{_MODULES[name]}"), name)

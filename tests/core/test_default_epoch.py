@@ -6,6 +6,7 @@ import tf_seg
 from tf_seg.settings import Run, Settings
 from tf_seg.training.epochs import is_clearly_better, settles
 from tf_seg.training.trainer import Trainer
+from tf_seg.training.validation import Validation
 
 
 def confusions(hits):
@@ -55,12 +56,12 @@ def scripted(monkeypatch, tiny):
             return {"loss": 1.0}
 
         def validate(self):
-            if len(self.history) == len(epochs):
+            if not (left := epochs[round(float(self.model.head.logits.bias[0])) - 1 :]):
                 raise KeyboardInterrupt
-            return confusions(epochs[len(self.history)])
+            return confusions(left[0]), 1.0
 
         monkeypatch.setattr(Trainer, "_train_epoch", train_epoch)
-        monkeypatch.setattr(Trainer, "_validate", validate)
+        monkeypatch.setattr(Validation, "__call__", validate)
         fixed = {"dataset": "demo", "rooms": 2, "grid_size": 0.12, "model": "randlanet", "epochs": 3}
         fixed |= {"classes": {"floor": 1, "rest": [0, 2, 3, 4, 5, 6]}}
         return tf_seg.train(out, resume=True, **tiny | fixed | chosen)
@@ -75,13 +76,14 @@ def epoch_used(out, which=None):
 LUCKY, PLAIN, POOR = [950, 700, 820, 790], [800, 810, 790, 800], [650, 410, 520, 480]
 
 
-def test_a_run_uses_an_earlier_epoch_only_while_it_is_clearly_better_also_across_a_resume(scripted, tmp_path, capsys):
+def test_a_run_uses_an_earlier_epoch_only_while_it_is_clearly_better_also_across_a_resume(scripted, tmp_path, caplog):
+    caplog.set_level("INFO", "tf_seg")
     with pytest.raises(KeyboardInterrupt):
         scripted(tmp_path, [LUCKY, POOR])
     assert epoch_used(tmp_path) == Run.open(tmp_path).epoch_logs()["epoch"] == 1
     run = scripted(tmp_path, [LUCKY, POOR, PLAIN])
     assert (epoch_used(tmp_path), epoch_used(tmp_path, "best"), run.epoch_logs()["epoch"]) == (3, 1, 3)
-    assert "uses its last epoch" in "".join(capsys.readouterr())
+    assert "uses its last epoch" in caplog.text
     assert scripted(tmp_path, []).default_weights == "last"  # There is nothing left to train.
     (tmp_path / "last.npz").unlink()
     assert epoch_used(tmp_path) == 1

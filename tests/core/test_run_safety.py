@@ -19,6 +19,7 @@ from tf_seg.training import folds, job
 from tf_seg.training.configure import resolve
 from tf_seg.training.folder import exclusive
 from tf_seg.training.trainer import Trainer
+from tf_seg.training.validation import Validation
 from tf_seg_datasets.demo import Demo
 
 STORED = Path(__file__).parent / "stored"
@@ -54,7 +55,7 @@ def test_resuming_trained_weights_without_a_checkpoint_is_refused(run, name, no_
     (run.path / "history.csv").unlink()
     run.weights_file().rename(run.path / name)
     before = contents(run.path)
-    with pytest.raises(TfSegError, match=r"trained weights but no checkpoint\.npz.*--init-from"):
+    with pytest.raises(TfSegError, match=r"trained weights but no checkpoint\.npz.*`init_from="):
         tf_seg.train(run.path, resume=True, epochs=5)
     assert contents(run.path) == before
 
@@ -66,7 +67,7 @@ def test_a_job_killed_before_its_first_epoch_was_saved_starts_again_from_the_sam
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Trainer, "_train_epoch", lambda *_: {"loss": 1.0})
-    monkeypatch.setattr(Trainer, "_validate", lambda _: np.ones((2, 7, 7), int))
+    monkeypatch.setattr(Validation, "__call__", lambda _: (np.ones((2, 7, 7), int), 1.0))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Run, "write_history", killed)  # The weights have been written, but the checkpoint has not.
         tf_seg.train(tmp_path, init_from=demo_run.path, **ROOMS | tiny)
@@ -111,7 +112,7 @@ def test_a_run_that_was_finished_while_another_job_read_its_files_is_kept(tmp_pa
         return Demo()
 
     monkeypatch.setattr(job, "open_dataset", slow)
-    with pytest.raises(TfSegError, match=r"another --out"):
+    with pytest.raises(TfSegError, match=r"another `out`"):
         tf_seg.train(tmp_path / "run", resume, **ROOMS)
     assert contents(tmp_path / "run").items() >= contents(STORED / "format-2/attan").items()
 

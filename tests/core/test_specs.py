@@ -182,7 +182,6 @@ def test_what_a_run_cannot_hold_is_refused():
         with pytest.raises(TfSegError, match="option extra of Balls holds a"):
             settings_of(Balls(2, 3, extra, **BALLS), DATA)
     for model, message in (
-        (RandLANet(5, 3, **SMALL), "5 classes and 3 features, but the data has 2 and 3"),
         (Sized(), "must take num_classes"),
         (AdversarialModel(Warm(2, 3)), "one temperature"),
     ):

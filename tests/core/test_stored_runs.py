@@ -108,7 +108,8 @@ def test_a_checkpoint_of_format_2_gives_each_variable_its_own_state(reordered):
         (model.optimizer, model.segmenter.logits.kernel, "segmenter/logits/kernel"),
         (model.adversary_optimizer, model.adversary.score.kernel, "adversary/score/kernel"),
     ):
-        velocity = optimizer._velocities[optimizer._get_variable_index(weight)]
+        slot = f"{weight.path.replace('/', '_')}_velocity"
+        (velocity,) = (variable for variable in optimizer.variables if variable.name == slot)
         assert velocity.numpy().any()
         np.testing.assert_array_equal(velocity.numpy(), arrays[f"{name}:velocity"])
         np.testing.assert_array_equal(weight.numpy(), arrays[name])

@@ -14,7 +14,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.settings import Run, Settings
 from tf_seg.settings.run import read_arrays
 from tf_seg.training.configure import resolve
-from tf_seg.training.job import create_trainer
+from tf_seg.training.launch import create_trainer
 from tf_seg.training.optimization import class_weights, create_schedule
 from tf_seg.training.trainer import Diverged
 from tf_seg_datasets.demo import generate_room
@@ -44,6 +44,7 @@ def test_a_run_logs_each_epoch_to_csv_and_tensorboard(demo_run):
     assert [row["epoch"] for row in history] == [1, 2]
     assert history[1]["loss"] < history[0]["loss"]
     assert "val_iou/floor" in history[0]
+    assert history[1]["val_loss"] < history[0]["val_loss"]
     events = EventAccumulator(str(demo_run.path / "tensorboard")).Reload().Tensors("val_miou")
     assert [event.step for event in events] == [1, 2]
 

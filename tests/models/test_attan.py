@@ -10,6 +10,7 @@ from tf_seg.layers import BatchNorm, GumbelSoftmax
 from tf_seg.layers.nesting import all_layers
 from tf_seg.models.adversarial import ADVERSARIAL_LOGS, AdversarialModel
 from tf_seg.models.attan import AttAN
+from tf_seg.models.optimizers import Adam
 from tf_seg.models.pointnet2 import PointNet2
 
 LOGITS = tf.math.log([0.6, 0.3, 0.1]) + tf.zeros((20_000, 1))
@@ -59,9 +60,7 @@ def compiled():
     """An AttAN with no supervised loss, and its step, which is traced once."""
     model = tiny("attan", pretrain_epochs=2)
     wake_adversary(model)
-    model.compile(
-        keras.optimizers.Adam(0.01, beta_1=0.5), lambda _, logits: 0 * tf.reduce_sum(logits), jit_compile=False
-    )
+    model.compile(Adam(0.01, beta_1=0.5), lambda _, logits: 0 * tf.reduce_sum(logits), jit_compile=False)
     return model, stepper(model), [variable.numpy() for variable in model.state_variables]
 
 
@@ -95,15 +94,27 @@ def test_the_adversary_is_still_on_odd_epochs(moved):
     assert [moved(epoch)[:2] for epoch in (2, 3, 4, 5)] == [(True, True), (True, False)] * 2
 
 
-@pytest.mark.parametrize(
-    ("stopped", "expected"), [("optimizer", (False, True)), ("adversary_optimizer", (True, False))]
-)
-def test_neither_optimiser_touches_the_other_network(compiled, moved, stopped, expected):
-    model = compiled[0]
+@pytest.mark.parametrize(("rates", "expected"), [((0.0, 0.01), [False, True]), ((0.01, 0.0), [True, False])])
+def test_neither_optimiser_touches_the_other_network(rates, expected):
+    model = tiny("attan")
+    model.compile(Adam(rates[0]), adversary_optimizer=Adam(rates[1]), run_eagerly=True)
+    parts = [model.segmenter.trainable_weights, model.adversary.weights]
+    before = [flat(part) for part in parts]
+    model.train_step(batch(model))
+    assert [(flat(part) != old).any() for part, old in zip(parts, before, strict=True)] == expected
+
+
+def test_a_learning_rate_callback_reaches_the_adversary():
+    model = tiny("attan")
+    model.compile(Adam(0.01, beta_1=0.5), run_eagerly=True)
+    data, weights = tf.data.Dataset.from_tensors(batch(model)), []
+    record = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: weights.append(flat(model.adversary.weights)))
+    halt = keras.callbacks.LearningRateScheduler(lambda epoch: 0.0 if epoch else 0.02)
+    start = flat(model.adversary.weights)
+    model.fit(data, epochs=3, callbacks=[halt, record], shuffle=False, verbose=0)
+    assert abs(weights[0] - start).max() == pytest.approx(0.02, rel=1e-3)  # Adam's first step is its rate.
+    np.testing.assert_array_equal(weights[2], weights[0])
     assert model.adversary_optimizer.beta_1 == 0.5
-    getattr(model, stopped).learning_rate = 0.0
-    before = flat(model.adversary.weights)
-    assert (moved(2)[0], (flat(model.adversary.weights) != before).any()) == expected
 
 
 def test_real_and_fake_look_alike_at_ignored_points_and_are_noisy_elsewhere(compiled):
@@ -132,7 +143,7 @@ def test_attan_has_every_option_of_its_parts():
 
 def test_plain_fit_trains_attan_through_its_schedule():
     model = tiny("attan", pretrain_epochs=2, momentum=0.5)
-    model.compile(keras.optimizers.Adam(0.01, beta_1=0.5, use_ema=True, ema_momentum=0.5))
+    model.compile(Adam(0.01, beta_1=0.5, use_ema=True, ema_momentum=0.5))
     inputs, labels = batch(model)
     data = tf.data.Dataset.from_tensors((inputs, labels)).repeat(20)
     history = model.fit(data, epochs=5, shuffle=False, verbose=0).history

@@ -52,3 +52,12 @@ def test_ignored_points_get_no_gradient(labels):
         loss = SegmentationLoss([1, 2, 3, 4], 0.1, 1.0)(labels, logits)
     assert np.isfinite(loss)
     np.testing.assert_array_equal(np.abs(tape.gradient(loss, logits)).sum(-1) == 0, labels < 0)
+
+
+def test_a_point_of_weight_two_counts_as_two_points_in_the_lovasz_term():
+    counts = RANDOM.integers(0, 4, LABELS.shape)
+    truth = tf.one_hot(LABELS, 4).numpy()
+    repeated = (np.repeat(each.reshape(-1, 4), counts.ravel(), axis=0) for each in (truth, PROBABILITIES))
+    weights = counts.astype(np.float32)
+    added = SegmentationLoss(lovasz=1.0)(LABELS, LOGITS, weights) - SegmentationLoss()(LABELS, LOGITS, weights)
+    assert float(added) == pytest.approx(float(lovasz_softmax(*repeated)), rel=1e-5)

@@ -6,9 +6,10 @@ from tiny_models import CLASSES, FEATURES, Pointwise, batch, flat, make_repeatab
 
 from tf_seg.errors import TfSegError
 from tf_seg.models.adversarial import AdversarialModel
-from tf_seg.models.base import cycle
 from tf_seg.models.losses import SegmentationLoss
-from tf_seg.models.optimizers import Muon, apply_fused, can_fuse
+from tf_seg.models.names import named_state
+from tf_seg.models.optimizers import Adam, Muon
+from tf_seg.models.padding import cycle
 from tf_seg.settings.specs import model_class
 
 
@@ -78,40 +79,49 @@ def test_accumulation_that_does_not_divide_the_batch_is_refused():
         model.train_step(batch(model))
 
 
-AVERAGED = {"weight_decay": 0.3, "use_ema": True, "ema_momentum": 0.8, "global_clipnorm": 1.0}
-
-
+AVERAGED = {"use_ema": True, "ema_momentum": 0.8, "global_clipnorm": 1.0}
 # The kernel rounds beta_2 to float32 before it takes it from 1, and Keras after. This one is exact.
+BETA_2 = 15 / 16
+KERAS_MUON = {"adam_beta_1": 0.5, "momentum": 0.5, "adam_beta_2": BETA_2, "rms_rate": 0.4, "exclude_layers": ["small"]}
+
+
 @pytest.mark.parametrize(
-    ("kind", "options"),
+    ("ours", "options", "theirs", "their_options"),
     [
-        (keras.optimizers.Adam, {"beta_2": 15 / 16}),
-        (keras.optimizers.Adam, {"beta_2": 15 / 16, "beta_1": 0.5, **AVERAGED}),
-        (Muon, {"adam_beta_2": 15 / 16, "adam_weight_decay": 0.3, "momentum": 0.5, "ns_steps": 2, **AVERAGED}),
+        (Adam, {}, keras.optimizers.Adam, {"beta_2": BETA_2}),
+        (
+            Adam,
+            {"beta_1": 0.5, "kernel_decay": 0.3, **AVERAGED},
+            keras.optimizers.AdamW,
+            {"beta_1": 0.5, "beta_2": BETA_2, "weight_decay": 0.3, **AVERAGED},
+        ),
+        (
+            Muon,
+            {"beta_1": 0.5, "kernel_decay": 0.3, **AVERAGED},
+            keras.optimizers.Muon,
+            {"weight_decay": 0.3, "adam_weight_decay": 0.3, **KERAS_MUON, **AVERAGED},
+        ),
     ],
 )
-def test_the_fused_step_leaves_the_state_that_keras_does(kind, options):
-    states, shapes = [], {"kernel": (3, 2), "bias": (3, 2), "tall": (12, 8), "wide": (8, 12)}
-    for apply in (apply_fused, kind.apply):
+def test_the_optimisers_and_their_copies_leave_the_state_that_keras_does(ours, options, theirs, their_options):
+    states, shapes = [], {"small": (3, 2), "bias": (6,), "tall": (12, 8), "wide": (8, 12)}
+    schedule = keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5)
+    reference = theirs(schedule, epsilon=1e-8, **their_options)
+    reference.exclude_from_weight_decay(var_names=["bias"])
+    for optimizer in (ours.from_config(ours(schedule, beta_2=BETA_2, **options).get_config()), reference):
         random = np.random.default_rng(0)
         variables = [keras.Variable(random.normal(size=s), dtype="float32", name=n) for n, s in shapes.items()]
-        optimizer = kind(keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5), **options)
-        optimizer.exclude_from_weight_decay(var_names=["bias"])
-        optimizer.build(variables)
-        assert can_fuse(optimizer, variables)
         for _ in range(3):
-            apply(optimizer, [tf.constant(random.normal(size=s), tf.float32) for s in shapes.values()], variables)
+            optimizer.apply([tf.constant(random.normal(size=s), tf.float32) for s in shapes.values()], variables)
         states.append(flat([*variables, *optimizer.variables]))
     np.testing.assert_allclose(*states, atol=1e-6)
-    assert not can_fuse(keras.optimizers.Adam(amsgrad=True), variables)
-    assert not can_fuse(Muon(nesterov=False), variables)
 
 
 def test_muon_leaves_the_first_and_last_layers_and_large_matrices_to_adam():
     model = model_class("randlanet")(13, 9, widths=(16, 256), ratios=(4, 4))
     model.compile(Muon())
-    velocities = zip(model.trainable_variables, model.optimizer.adam_velocities, strict=True)
-    orthogonalized = {variable.path.partition("/")[2] for variable, velocity in velocities if velocity is None}
+    state = named_state(model)
+    orthogonalized = {name for name in state if f"{name}:momentum" in state and f"{name}:velocity" not in state}
     assert {"head/first/kernel", "trunk/encoder_0/first_pooling/kernel"} <= orthogonalized
     assert (
         not {"trunk/stem/kernel", "head/logits/kernel", "trunk/bottleneck/kernel", "head/first/bias"} & orthogonalized

@@ -15,6 +15,7 @@ ONE_LEVEL = {"centers": (16,), "radii": (0.4,)}
 OPTIONS = {
     "pointnet2": {**BALLS, "width": 4},
     "attan": {**BALLS, **ONE_LEVEL, "width": 4, "adversary_width": 8, "pretrain_epochs": 0},
+    "randlanet": {"widths": (4,), "ratios": (4,), "neighbors": 4},
     "ganet": {"widths": (4,), "ratios": (4,), "neighbors": 4, "group_size": 8, "cross_blocks": 1},
 }
 
@@ -77,9 +78,15 @@ def wake_adversary(model):
 
 
 def stepper(model):
-    """Calls the step as the trainer does."""
-    strategy = model.distribute_strategy
-    return tf.function(lambda data: strategy.run(model.train_step, (data,)), autograph=False)
+    """Calls the step as the trainer does, and returns the logs of that step alone."""
+    compiled = tf.function(lambda data: model.distribute_strategy.run(model.train_step, (data,)), autograph=False)
+
+    def step(data):
+        model.reset_metrics()
+        compiled(data)
+        return model.get_metrics_result()
+
+    return step
 
 
 def flat(variables):

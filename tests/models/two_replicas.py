@@ -12,7 +12,7 @@ import keras  # noqa: E402
 import numpy as np  # noqa: E402
 from tiny_models import batch, flat, make_repeatable, stepper, tiny  # noqa: E402
 
-from tf_seg.models.optimizers import Muon  # noqa: E402
+from tf_seg.models.optimizers import Adam, Muon  # noqa: E402
 
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
@@ -32,7 +32,7 @@ def spread(values):
 
 def adam():
     """Its epsilon is so large that it feels the size of the gradient."""
-    return keras.optimizers.Adam(0.1, epsilon=0.01, use_ema=True)
+    return Adam(0.1, epsilon=0.01, use_ema=True)
 
 
 def muon():
@@ -51,12 +51,11 @@ def compare(name, jit_compile, optimizer=adam, **options):
         if name == "attan":
             model.begin_epoch(1)
         logs = step(data)
-        values = [strategy.experimental_local_results(value)[0] for value in logs.values()]
-        results.append(flat([*model.weights, *values]))
+        results.append(flat([*model.weights, *logs.values()]))
     return {
         "moved": float(abs(flat(model.weights) - start).max()),
         "difference": float(abs(results[0] - results[1]).max()),
-        "spread": spread([*(variable.value for variable in model.state_variables), *logs.values()]),
+        "spread": spread(variable.value for variable in model.state_variables),
     }
 
 

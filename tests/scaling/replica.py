@@ -17,7 +17,7 @@ import tensorflow as tf
 import tf_seg
 from tf_seg.layers import BatchNorm
 from tf_seg.layers.nesting import all_layers
-from tf_seg.training import trainer
+from tf_seg.training import prepared, task, trainer
 
 COMMON = {"dataset": "demo", "rooms": 3, "grid_size": 0.12, "num_points": 128, "batch_size": 4, "xla": False}
 GANET = {"model": "ganet", "widths": [4], "ratios": [4], "neighbors": 4, "group_size": 8, "cross_blocks": 1}
@@ -46,7 +46,7 @@ def frozen(model):
 
 def train(out, job, resume=False, die_in_epoch=None):
     """Returns the seeds of the crops that this process loaded, and each of its replicas' state and gradient."""
-    create_model, batches, train_epoch = trainer.create_model, trainer.batches, trainer.Trainer._train_epoch
+    create_model, batches, train_epoch = task.create_model, prepared.batches, trainer.Trainer._train_epoch
     models, seeds, epochs = [], [], []
 
     def watched_model(settings):
@@ -70,7 +70,8 @@ def train(out, job, resume=False, die_in_epoch=None):
         return train_epoch(self, epoch, *arguments)
 
     with (
-        mock.patch.multiple(trainer, create_model=watched_model, batches=watched_batches),
+        mock.patch.object(task, "create_model", watched_model),
+        mock.patch.object(prepared, "batches", watched_batches),
         mock.patch.object(trainer.Trainer, "_train_epoch", watched_epoch),
     ):
         tf_seg.train(out, resume, **JOBS[job])
@@ -82,7 +83,7 @@ def train(out, job, resume=False, die_in_epoch=None):
 
     # After one step, Adam's first moment is a fixed multiple of the gradient.
     moments = [variable for variable in model.state_variables if variable.path.endswith("_momentum")]
-    record = {"seeds": seeds, "epochs": epochs, "xla": model._accumulator.function._jit_compile}
+    record = {"seeds": seeds, "epochs": epochs, "xla": model._accumulator.jit_compile}
     return record | {"state": copies(model.state_variables), "gradient": copies(moments)}
 
 

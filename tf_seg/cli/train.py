@@ -43,7 +43,9 @@ def train(
     )
     if not ({"dataset", "train"} & chosen.keys() or (resume and out)):
         raise TfSegError("Say what to train on: --dataset s3dis, --dataset demo, or --train FILES.")
+    from tf_seg.progress import console
     from tf_seg.training.job import run_training
 
     out = out or Path("runs", f"{chosen.get('dataset', 'files')}-{chosen.get('model', 'ganet')}")
     run_training(out, chosen, resume, init_from)
+    console.print(f"Saved in {out}. Score it with: tf-seg evaluate {out}")

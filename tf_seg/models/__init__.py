@@ -7,12 +7,13 @@ from tf_seg.models.attan import AttAN
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.ganet import GANet
 from tf_seg.models.losses import SegmentationLoss
-from tf_seg.models.optimizers import Muon
+from tf_seg.models.optimizers import Adam, Muon
 from tf_seg.models.pointnet2 import PointNet2
 from tf_seg.models.randlanet import RandLANet
 from tf_seg.settings.specs import model_class
 
 __all__ = [
+    "Adam",
     "AdversarialModel",
     "AttAN",
     "GANet",

@@ -11,7 +11,7 @@ from tf_seg.layers import GumbelSoftmax
 from tf_seg.models.adversary import Adversary
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors
-from tf_seg.models.step import Descent
+from tf_seg.models.step import Share, WeightUpdate
 from tf_seg.settings.specs.built_in import ADVERSARY, ADVERSARY_RADII, CENTERS
 
 ADVERSARIAL_LOGS = ("adversarial_loss", "adversary_loss", "real_score", "fake_score")
@@ -28,20 +28,30 @@ class Phase(IntEnum):
 class AdversarialModel(SegmentationModel):
     """Trains a segmenter against an adversary that tells its labels from true ones (AttAN, Algorithm 1).
 
-    Calling the model runs the segmenter alone. Beside `accuracy`, a step logs `loss` (Eq. 6), `adversarial_loss` (its
-    second term, unweighted), `adversary_loss` (Eq. 7), `real_score` and `fake_score`; the last four are 0 in
-    pre-training.
+    Calling or evaluating the model runs the segmenter alone. Beside the metrics, training logs `loss` (Eq. 6),
+    `adversarial_loss` (its second term, unweighted), `adversary_loss` (Eq. 7), `real_score` and `fake_score`; the last
+    four are 0 in pre-training. Sample weights and class weights act on the supervised term.
 
     Args:
+        segmenter: The network that is trained.
         label_noise: The standard deviation of the Gaussian noise on both one-hot encodings.
         pretrain_epochs: How many epochs train on the supervised loss alone.
         adversarial_weight: The factor of the second term of Eq. 6.
         temperature: That of the Gumbel-Softmax.
         adversary_width: The width of the adversary's first unit. Its other widths are multiples of it.
-        centers, radii, group_points: The adversary's pyramid, as for `PointNet2`, where the segmenter has no `balls`.
+        centers: The adversary's levels, as for `PointNet2`. A segmenter that has `balls` shares its own instead.
+        radii: Their radii.
+        group_points: How many points of a ball are used.
+
+    Example:
+        >>> model = AdversarialModel(tf_seg.build_model("randlanet", 13, 6, widths=[8], ratios=[4]), pretrain_epochs=1)
+        >>> model.begin_epoch(1)
+        >>> Phase(int(model.phase)).name
+        'BOTH'
     """
 
     spec = ADVERSARY
+    logged = ADVERSARIAL_LOGS
 
     def __init__(
         self,
@@ -121,13 +131,19 @@ class AdversarialModel(SegmentationModel):
         self.adversary.compute_output_spec(inputs, encoding)
         self.adversary.built = self.gumbel.built = True
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As for any model. The adversary gets an optimiser of its own, with the same configuration."""
+    def compile(self, *args: Any, adversary_optimizer: keras.Optimizer | str | None = None, **kwargs: Any) -> None:
+        """As for any model.
+
+        Args:
+            adversary_optimizer: By default a copy of `optimizer`, whose learning rate follows any callback's changes.
+        """
         super().compile(*args, **kwargs)
-        self.adversary_optimizer = type(self.optimizer).from_config(self.optimizer.get_config())
-        self._adversary_descent = Descent(
-            self.adversary_optimizer, self.adversary.trainable_variables, self.jit_compile
-        )
+        self._compiled_with.adversary_optimizer = adversary_optimizer
+        optimizer = keras.optimizers.get(adversary_optimizer) or _follower(self.optimizer)
+        scaled = keras.optimizers.LossScaleOptimizer
+        is_unscaled = isinstance(self.optimizer, scaled) and not isinstance(optimizer, scaled)
+        self.adversary_optimizer = scaled(optimizer) if is_unscaled else optimizer
+        self._adversary_update = WeightUpdate(self.adversary_optimizer, self.adversary, self.jit_compile)
 
     def encode(self, one_hot: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         """What the adversary sees of a labelling: noise is added, and points that the truth ignores are blank."""
@@ -135,27 +151,26 @@ class AdversarialModel(SegmentationModel):
             one_hot += keras.random.normal(tf.shape(one_hot), stddev=self.label_noise, seed=self.seeds)
         return tf.where(labels[..., None] >= 0, one_hot, 0.0)
 
-    def _gradients_and_logs(self, inputs: Tensors, labels: tf.Tensor, labelled: tf.Tensor) -> tuple[Any, Tensors]:
+    def _gradients(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: Share) -> tuple:
         with tf.GradientTape() as tape:
-            logits = self(inputs, training=True)
-            logs = self._supervised_logs(labels, logits, labelled)
-        # Only the contest branches, so that the segmenter is traced and compiled once for all phases.
-        push, adversary_gradients, contest_logs = tf.cond(
+            logits, loss = self._forward(inputs, labels, weights, share)
+        # Only the adversary's part branches, so that the segmenter is traced and compiled once for all phases.
+        logits_gradient, adversary_gradients, logs = tf.cond(
             self.phase.value == Phase.PRETRAINING.value,
-            lambda: self._no_contest(logits),
-            lambda: self._contest(inputs, labels, logits),
+            lambda: self._no_adversarial_terms(logits),
+            lambda: self._adversarial_terms(inputs, labels, logits, share),
         )
         with tape:
             # By the chain rule, this has the gradient of Eq. 6.
-            surrogate = logs["loss"] + self.adversarial_weight * tf.reduce_sum(push * logits)
-        logs["loss"] += self.adversarial_weight * contest_logs["adversarial_loss"]
-        return (self._descent.gradients(tape, surrogate), adversary_gradients), {**logs, **contest_logs}
+            surrogate = loss + self.adversarial_weight * tf.reduce_sum(logits_gradient * logits)
+        logs["loss"] = loss + self.adversarial_weight * logs["adversarial_loss"]
+        return (self._update.gradients(tape, surrogate), adversary_gradients), logs
 
-    def _contest(self, inputs: Tensors, labels: tf.Tensor, logits: tf.Tensor) -> tuple[Any, ...]:
-        """The adversarial term's gradient at the logits, the gradients of Eq. 7, and the logs."""
+    def _adversarial_terms(self, inputs: Tensors, labels: tf.Tensor, logits: tf.Tensor, share: Share) -> tuple:
+        """The gradient of Eq. 6's second term at the logits, the adversary's gradients of Eq. 7, and the logs."""
 
         def mean(values: tf.Tensor) -> tf.Tensor:
-            return self._batch_share() * tf.reduce_mean(values)
+            return share.crops * tf.reduce_mean(values)
 
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(logits)
@@ -163,19 +178,27 @@ class AdversarialModel(SegmentationModel):
             fake = self.adversary(inputs, self.encode(self.gumbel(logits), labels))
             adversarial_loss = mean(tf.square(fake - 1))
             adversary_loss = mean(tf.square(fake)) + mean(tf.square(real - 1))
-        scale = self._descent.loss_scale()
-        push = tape.gradient(adversarial_loss, logits, output_gradients=scale) / scale
+        scale = self._update.loss_scale()
+        logits_gradient = tape.gradient(adversarial_loss, logits, output_gradients=scale) / scale
         logs = dict(zip(ADVERSARIAL_LOGS, (adversarial_loss, adversary_loss, mean(real), mean(fake)), strict=True))
-        return push, self._adversary_descent.gradients(tape, adversary_loss), logs
+        return logits_gradient, self._adversary_update.gradients(tape, adversary_loss), logs
 
-    def _no_contest(self, logits: tf.Tensor) -> tuple[Any, ...]:
-        gradients = [tf.zeros(variable.shape) for variable in self._adversary_descent.variables]
+    def _no_adversarial_terms(self, logits: tf.Tensor) -> tuple:
+        gradients = [tf.zeros(variable.shape) for variable in self.adversary.trainable_variables]
         return tf.zeros_like(logits), gradients, dict.fromkeys(ADVERSARIAL_LOGS, tf.zeros(()))
 
-    def _apply_gradients(self, gradients: Any) -> None:
-        self._adversary_descent.apply_if(lambda: self.phase.value == Phase.BOTH.value, gradients[1])
-        self._descent.apply(gradients[0])
+    def _apply(self, gradients: Any) -> None:
+        self._adversary_update.apply_if(lambda: self.phase.value == Phase.BOTH.value, gradients[1], self.run_eagerly)
+        super()._apply(gradients[0])
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> AdversarialModel:
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+
+
+def _follower(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """A copy that shares a learning rate which can be set. A schedule runs on the copy's own count of steps."""
+    copy = type(optimizer).from_config(optimizer.get_config())
+    if isinstance(optimizer.learning_rate, keras.Variable):
+        copy.learning_rate = lambda: optimizer.learning_rate
+    return copy

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 import tf_ops
-from tf_seg.models.base import Tensors, cycle
+from tf_seg.models.keras_training import Tensors
+from tf_seg.models.padding import cycle
 
 
 @dataclass(frozen=True)

@@ -1,43 +1,48 @@
-"""What every model shares: the geometry contract, building, serialisation and the training step."""
+"""What every model shares: the geometry contract, building and serialisation."""
 
 import inspect
-from collections.abc import Callable
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_seg.errors import TfSegError
-from tf_seg.models.losses import SegmentationLoss
-from tf_seg.models.step import Accumulator, Descent, average_over_replicas, sum_over_replicas
+from tf_seg.models.balls import BallPyramid
+from tf_seg.models.keras_training import PointTraining, Tensors
+from tf_seg.models.padding import cycle
 from tf_seg.settings.specs import register
 from tf_seg.settings.specs.built_in import ANY_MODEL
-
-if TYPE_CHECKING:
-    from tf_seg.models.balls import BallPyramid
-
-Tensors = dict[str, tf.Tensor]
 
 # Building only traces shapes, so this costs nothing. Any pyramid of power-of-two ratios divides it.
 BUILD_POINTS = 2**16
 
 
-def cycle(tensor: tf.Tensor, size: int | None) -> tf.Tensor:
-    """Repeats the rows of `[batch, n, ...]` in order up to `[batch, size, ...]`. `n` may be dynamic."""
-    if size is None:
-        return tensor
-    rows = tf.gather(tensor, tf.range(size) % tf.shape(tensor)[1], axis=1)
-    return tf.ensure_shape(rows, [tensor.shape[0], size, *tensor.shape[2:]])
-
-
-class SegmentationModel(keras.Model):
-    """A network that labels each point of a crop.
+class SegmentationModel(PointTraining):
+    """A Keras model that labels each point of a crop. Subclass it, or one of the four networks, for one of your own.
 
     A subclass implements `geometry` and `call`, and makes its layers in `__init__`. `call` takes
     `{"features": [batch, points, num_features], **geometry}` and returns float32 logits
-    `[batch, points, num_classes]`. The features begin with the three coordinates. Inputs reach `call` as float32 under
-    mixed precision too. A subclass saves to `.keras` with no code of its own.
+    `[batch, points, num_classes]`. Inputs reach `call` as float32 under mixed precision too. A subclass saves to
+    `.keras` with no code of its own, and each argument of its constructor that has a default is a setting.
+
+    Args:
+        num_classes: How many classes it tells apart.
+        num_features: The width of `features`, which begin with the three coordinates.
+        **kwargs: Those of any `keras.Model`, such as `name` and `dtype`.
+
+    Example:
+        >>> class Pointwise(SegmentationModel):
+        ...     def __init__(self, num_classes, num_features, **kwargs):
+        ...         super().__init__(num_classes, num_features, **kwargs)
+        ...         self.logits = keras.layers.Dense(num_classes, name="logits")
+        ...
+        ...     def geometry(self, xyz, size=None):
+        ...         return {"xyz": self.cycle(xyz, size)}
+        ...
+        ...     def call(self, inputs):
+        ...         return self.logits(inputs["features"])
+        >>> tf_seg.build_model(Pointwise, num_classes=2, num_features=3).count_params()
+        8
     """
 
     spec = ANY_MODEL
@@ -58,8 +63,7 @@ class SegmentationModel(keras.Model):
         return model
 
     def __init__(self, num_classes: int, num_features: int, **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
-        self.num_classes = num_classes
+        super().__init__(num_classes, autocast=False, **kwargs)
         self.num_features = num_features
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -72,10 +76,17 @@ class SegmentationModel(keras.Model):
         return [name for name in super().__dir__() if name != "segmenter"]
 
     def geometry(self, xyz: tf.Tensor, size: int | None = None) -> Tensors:
-        """All that the network needs and that depends on `[batch, n, 3]` coordinates alone, themselves under "xyz".
+        """Computes all that the network needs and that depends on the coordinates alone, such as neighbours.
 
-        With `size`, `n` may be dynamic, from 1 to `size`: the geometry is built on the real points, and each level is
-        then padded to a static size with `cycle`, so that padded rows are exact copies.
+        It runs in the input pipeline, on the CPU, so it may use `tf_ops`.
+
+        Args:
+            xyz: `[batch, n, 3]` coordinates, in shuffled order.
+            size: With it, `n` may be dynamic, from 1 to `size`. The geometry is built on the real points, and each
+                level is then padded to a static size with `cycle`, so that padded rows are exact copies.
+
+        Returns:
+            Named tensors, with the coordinates under "xyz". With `features` beside them, they are the model's inputs.
         """
         raise NotImplementedError(f"{type(self).__name__} must implement geometry(xyz, size=None).")
 
@@ -85,12 +96,15 @@ class SegmentationModel(keras.Model):
         return self
 
     def attention(self, inputs: Tensors) -> Tensors:
-        """Named `[batch, points]` maps of where the network attends."""
-        return {}
+        """Shows where the network attends.
 
-    def callbacks(self) -> list[keras.callbacks.Callback]:
-        """The callbacks that a training loop must drive for this model. `fit` adds them itself."""
-        return []
+        Args:
+            inputs: As for `call`.
+
+        Returns:
+            Named `[batch, points]` maps, by which `tf_seg.view` colours a cloud.
+        """
+        return {}
 
     def build(self, input_shape: Any = None) -> None:
         """Creates the weights by tracing `call`. They do not depend on the input's size, and nothing is computed."""
@@ -108,71 +122,3 @@ class SegmentationModel(keras.Model):
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         self.build()
-
-    def compile(
-        self,
-        optimizer: keras.Optimizer | str = "adam",
-        loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
-        accumulate: int = 1,
-        jit_compile: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        """Prepares for training, and builds the optimiser.
-
-        `loss(labels, logits)` is a mean over labelled points, by default `SegmentationLoss()`. Each step splits its
-        batch into `accumulate` micro-batches. Under `mixed_float16` the optimiser is given a loss scale.
-        """
-        if accumulate < 1:
-            raise TfSegError(f"accumulate is {accumulate}. It counts micro-batches, so make it at least 1.")
-        if not self.built:
-            self.build()
-        # Keras compiles a step whole, which fails on several replicas. The gradients alone compile anywhere.
-        whole = jit_compile and self.distribute_strategy.num_replicas_in_sync == 1
-        super().compile(optimizer=optimizer, loss=loss or SegmentationLoss(), jit_compile=whole, **kwargs)
-        self._accumulator = Accumulator(self._gradients_and_logs, accumulate, bool(jit_compile))
-        self._descent = Descent(self.optimizer, self.trainable_variables, self.jit_compile)
-
-    def get_compile_config(self) -> dict[str, Any]:
-        if not self.compiled:
-            return {}
-        config = {"optimizer": self.optimizer, "loss": self.loss, "accumulate": self._accumulator.parts}
-        return keras.saving.serialize_keras_object({**config, "jit_compile": self.jit_compile})
-
-    def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-
-    @property
-    def state_variables(self) -> list[keras.Variable]:
-        """All that a resumed run needs, in a stable order: weights, seeds and, once compiled, optimiser state."""
-        return [*self.variables, *(self.optimizer.variables if self.compiled else [])]
-
-    def fit(self, *args: Any, callbacks: list[keras.callbacks.Callback] | None = None, **kwargs: Any) -> Any:
-        """Keras's `fit` on `(inputs, labels)`, with the model's own callbacks added."""
-        return super().fit(*args, callbacks=[*self.callbacks(), *(callbacks or [])], **kwargs)
-
-    @tf.autograph.experimental.do_not_convert
-    def train_step(self, data: tuple[Tensors, tf.Tensor]) -> Tensors:
-        """Trains on inputs and `[batch, points]` labels, where -1 is ignored. The logs cover all replicas."""
-        gradients, logs = self._accumulator(*data)
-        self._apply_gradients(gradients)
-        average_over_replicas(self.non_trainable_weights)
-        return sum_over_replicas(logs)
-
-    def _gradients_and_logs(self, inputs: Tensors, labels: tf.Tensor, labelled: tf.Tensor) -> tuple[Any, Tensors]:
-        """One micro-batch's share of the gradients and the logs of a global batch with `labelled` points."""
-        with tf.GradientTape() as tape:
-            logs = self._supervised_logs(labels, self(inputs, training=True), labelled)
-        return self._descent.gradients(tape, logs["loss"]), logs
-
-    def _supervised_logs(self, labels: tf.Tensor, logits: tf.Tensor, labelled: tf.Tensor) -> Tensors:
-        share = tf.reduce_sum(tf.cast(labels >= 0, tf.float32)) / labelled
-        correct = tf.reduce_sum(tf.cast(tf.argmax(logits, axis=-1, output_type=tf.int32) == labels, tf.float32))
-        loss = share * self.loss(labels, logits) + self._batch_share() * sum(self.losses)
-        return {"loss": loss, "accuracy": correct / labelled}
-
-    def _batch_share(self) -> float:
-        """The part of the global batch's crops that one micro-batch holds."""
-        return 1 / (self._accumulator.parts * tf.distribute.get_strategy().num_replicas_in_sync)
-
-    def _apply_gradients(self, gradients: Any) -> None:
-        self._descent.apply(gradients)

@@ -1,76 +1,128 @@
-"""A step of Keras's Adam or Muon, on its own variables, by TensorFlow's fused kernels.
+"""The recipes' optimisers. Any of Keras's own trains a model too, but adds 10 to 20 s of tracing and compiling."""
 
-Keras spells the update out in dozens of ops for each variable, and evaluates the schedule again for each. For a few
-hundred variables that takes longer to trace and compile than all the rest of a first step.
-"""
-
+import functools
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
+_NOT_DECAYED = re.compile("bias|gamma|beta")
+
 
 @keras.saving.register_keras_serializable("tf_seg")
-class Muon(keras.optimizers.Muon):
-    """Orthogonalised momentum (Jordan et al., 2024) for the hidden matrices, and Adam for all else.
+class Adam(keras.Optimizer):
+    """Adam (Kingma and Ba, 2015) by TensorFlow's fused kernel, with the decoupled weight decay of AdamW.
 
-    A matrix whose shorter side is over 128 is left to Adam too: orthogonalising it would cost more than its gradient.
+    Args:
+        learning_rate: A number or a Keras schedule.
+        beta_1: How much of the gradient's running mean a step keeps.
+        beta_2: The same for its square.
+        epsilon: Is added to the root of that square.
+        kernel_decay: The weight decay of all but biases and batch norms. Unlike `exclude_from_weight_decay`, this
+            survives a copy of the optimiser, such as the adversary's.
+        **kwargs: Those of any `keras.Optimizer`, such as `use_ema` and `clipnorm`.
+
+    Example:
+        >>> weight = keras.Variable([1.0])
+        >>> Adam(0.1).apply([tf.constant([5.0])], [weight])
+        >>> round(float(weight[0]), 4)
+        0.9
     """
 
-    def _should_use_adamw(self, variable: keras.Variable) -> bool:
-        is_hidden = not {"stem", "logits"} & set(variable.path.split("/"))
-        return not (variable.ndim == 2 and 8 <= min(variable.shape) <= 128 and is_hidden)
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        kernel_decay: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.beta_1, self.beta_2, self.epsilon, self.kernel_decay = beta_1, beta_2, epsilon, kernel_decay
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        # `update_step` is given one device's copy of a weight.
+        updates: dict[object, tuple] = {}
+        for weight in variables:
+            decay = 0.0 if _NOT_DECAYED.search(weight.name) else self.kernel_decay
+            copies = tf.distribute.get_strategy().experimental_local_results(weight.value)
+            updates |= dict.fromkeys((copy.ref() for copy in copies), (decay, self._build_update(weight)))
+        self._update_of = updates.__getitem__
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
+        decay, update = self._update_of(variable.ref())
+        rate = tf.cast(tf.convert_to_tensor(learning_rate), variable.dtype)
+        if decay:
+            tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate * decay, delta=variable)
+        update(tf.convert_to_tensor(gradient), variable, rate)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("beta_1", "beta_2", "epsilon", "kernel_decay")}
+        return super().get_config() | own
+
+    def _build_update(self, weight: keras.Variable) -> functools.partial:
+        moments = (self.add_variable_from_reference(weight, name) for name in ("momentum", "velocity"))
+        return functools.partial(self._adam_update, *moments)
+
+    def _adam_update(
+        self, momentum: keras.Variable, velocity: keras.Variable, gradient: tf.Tensor, weight: tf.Variable, rate: Any
+    ) -> None:
+        step = tf.cast(self.iterations.value + 1, weight.dtype)
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight.handle,
+            m=momentum.value.handle,
+            v=velocity.value.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=gradient,
+        )
 
 
-def can_fuse(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> bool:
-    """Whether `apply_fused` covers all that this optimiser would do. It has clipping, weight decay and averaging."""
-    if type(optimizer) is Muon:
-        is_plain = optimizer.nesterov and optimizer.adam_lr_ratio == 1
-        is_plain = is_plain and optimizer.adam_weight_decay == optimizer.weight_decay
-    else:
-        is_plain = type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW) and not optimizer.amsgrad
-    extras = ("ema_overwrite_frequency", "gradient_accumulation_steps", "loss_scale_factor")
-    return (
-        is_plain
-        and not any(getattr(optimizer, name) for name in extras)
-        and all(each.dtype == "float32" and not (each.constraint or each.overwrite_with_gradient) for each in variables)
-    )
+@keras.saving.register_keras_serializable("tf_seg")
+class Muon(Adam):
+    """Orthogonalised Nesterov momentum (Jordan et al., 2024) for the hidden matrices, and `Adam` for all else.
+
+    A matrix whose shorter side is over 128 is left to Adam too: orthogonalising it would cost more than its gradient.
+    The arguments are those of `Adam`, and `beta_1` is the momentum of both rules.
+
+    Example:
+        >>> weight = keras.Variable(tf.zeros((8, 8)))
+        >>> Muon(0.1).apply([tf.linalg.diag(tf.range(1.0, 9.0))], [weight])
+        >>> steps = -tf.linalg.diag_part(weight).numpy()
+        >>> bool(steps.max() < 2 * steps.min())  # although the gradients differ eightfold
+        True
+    """
+
+    def _build_update(self, weight: keras.Variable) -> functools.partial:
+        is_hidden = not {"stem", "logits"} & set(weight.path.split("/"))
+        if weight.ndim == 2 and 8 <= min(weight.shape) <= 128 and is_hidden:
+            return functools.partial(self._muon_update, self.add_variable_from_reference(weight, "momentum"))
+        return super()._build_update(weight)
+
+    def _muon_update(self, momentum: keras.Variable, gradient: tf.Tensor, weight: tf.Variable, rate: Any) -> None:
+        running = self.beta_1 * momentum.value + gradient
+        momentum.value.assign(running)
+        # The factor gives every matrix's step the same root mean square, 0.4, whatever its shape.
+        direction = _orthogonalize(gradient + self.beta_1 * running) * (0.4 * max(weight.shape) ** 0.5)
+        tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=rate, delta=direction)
 
 
-def apply_fused(optimizer: keras.Optimizer, gradients: list[tf.Tensor], variables: Sequence[keras.Variable]) -> None:
-    """Updates this replica's copy of the variables, given gradients that are already summed over replicas."""
-    if isinstance(optimizer, Muon):
-        betas = optimizer.adam_beta_1, optimizer.adam_beta_2
-        momentums, velocities = optimizer.momentums, optimizer.adam_velocities
-    else:
-        betas, momentums, velocities = (optimizer.beta_1, optimizer.beta_2), optimizer._momentums, optimizer._velocities
-    rate = tf.cast(tf.convert_to_tensor(optimizer.learning_rate), tf.float32)
-    step = tf.cast(optimizer.iterations + 1, tf.float32)
-    beta_1, beta_2, epsilon = (tf.constant(x, tf.float32) for x in (*betas, optimizer.epsilon))
-    coefficients = {"beta1": beta_1, "beta2": beta_2, "beta1_power": beta_1**step, "beta2_power": beta_2**step}
-    decay = rate * (optimizer.weight_decay or 0.0)
-    averaging = tf.where(step > 1, 1 - float(optimizer.ema_momentum), 1.0)
-
-    @tf.function(autograph=False)  # Traced once for each shape.
-    def orthogonalize(gradient: tf.Tensor, before: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        after = optimizer.momentum * before + gradient
-        direction = optimizer.zeropower_via_newtonschulz5(gradient + optimizer.momentum * after, optimizer.ns_steps)
-        return optimizer.lr_adjust(direction), after
-
-    for gradient, variable in zip(optimizer._clip_gradients(gradients), variables, strict=True):
-        index, handle = optimizer._get_variable_index(variable), variable.value.handle
-        momentum, velocity = momentums[index].value, velocities[index]
-        if optimizer.weight_decay and optimizer._use_weight_decay(variable):
-            tf.raw_ops.ResourceApplyGradientDescent(var=handle, alpha=decay, delta=variable.value)
-        if velocity is None:
-            direction, after = orthogonalize(gradient, tf.convert_to_tensor(momentum))
-            tf.raw_ops.AssignVariableOp(resource=momentum.handle, value=after)
-            tf.raw_ops.ResourceApplyGradientDescent(var=handle, alpha=rate, delta=direction)
-        else:
-            slots = {"var": handle, "m": momentum.handle, "v": velocity.value.handle}
-            tf.raw_ops.ResourceApplyAdam(**slots, lr=rate, epsilon=epsilon, grad=gradient, **coefficients)
-        if optimizer.use_ema:
-            average = optimizer._model_variables_moving_average[index].value
-            gap = tf.raw_ops.Sub(x=average, y=variable.value)
-            tf.raw_ops.ResourceApplyGradientDescent(var=average.handle, alpha=averaging, delta=gap)
-    optimizer.iterations.assign_add(1)
+@tf.function(autograph=False)  # Traced once for each shape.
+def _orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
+    """Brings all singular values near 1, by five Newton-Schulz iterations with the coefficients of Jordan et al."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    wide = (tf.transpose(matrix) if is_tall else matrix) / (tf.norm(matrix) + 1e-7)
+    for _ in range(5):
+        gram = tf.matmul(wide, wide, transpose_b=True)
+        wide = 3.4445 * wide + (-4.775 * gram + 2.0315 * gram @ gram) @ wide
+    return tf.transpose(wide) if is_tall else wide

@@ -11,7 +11,8 @@ from tf_seg.layers import AdditiveAttention, FeaturePropagation, SetAbstraction
 from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.set_abstraction import unit_chain
 from tf_seg.models.balls import BallPyramid
-from tf_seg.models.base import SegmentationModel, Tensors, cycle
+from tf_seg.models.base import SegmentationModel, Tensors
+from tf_seg.models.padding import cycle
 from tf_seg.settings.specs.built_in import CENTERS, POINTNET2, RADII
 
 

@@ -8,7 +8,8 @@ import tensorflow as tf
 import tf_ops
 from tf_seg.layers import RandLATrunk, SegmentationHead
 from tf_seg.layers.shapes import dimensions
-from tf_seg.models.base import SegmentationModel, Tensors, cycle
+from tf_seg.models.base import SegmentationModel, Tensors
+from tf_seg.models.padding import cycle
 from tf_seg.settings.specs.built_in import RANDLANET, RATIOS, WIDTHS
 
 

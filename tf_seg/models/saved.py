@@ -46,11 +46,6 @@ def create_model(settings: Settings) -> SegmentationModel:
 
 def settings_of(model: SegmentationModel, settings: Settings) -> Settings:
     """`settings` with the name and the options of a live model, so that `create_model` makes its like again."""
-    if (model.num_classes, model.num_features) != (len(settings.classes), settings.num_features):
-        raise TfSegError(
-            f"The model has {model.num_classes} classes and {model.num_features} features, but the data has"
-            f" {len(settings.classes)} and {settings.num_features}. Build it with those numbers."
-        )
     adversarial = type(model) is AdversarialModel
     network = model.segmenter if adversarial else model
     if adversarial and isinstance(network, AdversarialModel):

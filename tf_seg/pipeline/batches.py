@@ -62,6 +62,7 @@ def batches(
     # A pass cannot end while tf.data's autotuner sleeps, and its sleeps double: that can double an epoch's time.
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.experimental_warm_start = False  # Keras opens passes that it never reads. They must not take a plan.
     return (
         tf.data.Dataset.from_generator(lambda: map(tuple, plan()), output_signature=_ENTRY)
         .prefetch(2 * batch_size)

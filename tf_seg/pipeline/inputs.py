@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_seg.models.base import cycle
+from tf_seg.models.padding import cycle
 from tf_seg.settings import Run
 from tf_seg.settings.features import SHAPES, column_names, column_slices
 from tf_seg.settings.schema import CropSettings, InputSettings

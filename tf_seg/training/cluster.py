@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,45 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
     return strategy.extended.should_checkpoint
 
 
+def distributed(
+    strategy: tf.distribute.Strategy, load: Callable[..., tf.data.Dataset], plan: Callable[[], Iterator], size: int
+) -> tf.distribute.DistributedDataset:
+    """Batches of `size` crops in all. Every worker computes the whole plan, and loads every n-th crop of it."""
+
+    def create(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        def share() -> Iterator:
+            # A worker plans to the end of each round before it takes its crop, so all keep the same sampler state.
+            rounds = zip(*[plan()] * context.num_input_pipelines, strict=True)
+            return (entries[context.input_pipeline_id] for entries in rounds)
+
+        return load(share, context.get_per_replica_batch_size(size))
+
+    return strategy.distribute_datasets_from_function(create)
+
+
+def count_workers(strategy: tf.distribute.Strategy) -> int:
+    replicas = strategy.num_replicas_in_sync
+    return 1 if replicas == 1 else replicas // len(strategy.extended.worker_devices)
+
+
+def on_replicas(strategy: tf.distribute.Strategy, function: Callable, jit_compile: bool = False) -> Callable:
+    """A graph that runs `function(batch)` on every replica, and returns the first one's result."""
+
+    def on_replica(batch: object) -> object:
+        # A compiled call whose result is returned as it is would be moved to the first device.
+        return tf.nest.map_structure(tf.identity, function(batch))
+
+    def run(batch: object) -> object:
+        return strategy.experimental_local_results(strategy.run(on_replica, (batch,)))[0]
+
+    return tf.function(run, jit_compile=jit_compile, autograph=False)
+
+
+def gather_replicas(tensor: tf.Tensor) -> tf.Tensor:
+    """The rows of all replicas, in their order."""
+    return tf.distribute.get_replica_context().all_gather(tf.cast(tensor, tf.float64), 0)
+
+
 def workers_agree(strategy: tf.distribute.Strategy, text: str) -> bool:
     """Whether every worker passed the same text. None returns before all have called."""
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
@@ -82,7 +121,9 @@ def reporting_lost_workers(strategy: tf.distribute.Strategy) -> Iterator[None]:
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
         if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
             raise
-        raise TfSegError("Another worker has stopped or cannot be reached. Start all again with --resume.") from error
+        raise TfSegError(
+            "Another worker has stopped or cannot be reached. Start all again with `resume=True`."
+        ) from error
 
 
 def _check_config(text: str) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from tf_seg.evaluation.scores import Scores
-from tf_seg.settings import Settings
+from tf_seg.settings.schema import OptimizationSettings
 
 GROUPS = 64
 """The validation crops are dealt into this many groups at most, each with a confusion matrix."""
@@ -12,9 +12,11 @@ RISK = 0.05
 """The chance that noise alone lets one of the earlier epochs win."""
 
 
-def settles(settings: Settings) -> bool:
+def settles(settings: OptimizationSettings) -> bool:
     """Whether the learning rate falls to a tenth or less by the end, which gives the last epoch the advantage."""
-    return settings.schedule == "cosine" or settings.decay_rate ** (settings.epochs / settings.decay_epochs) <= 0.1
+    if settings.schedule in ("cosine", "constant"):
+        return settings.schedule == "cosine"
+    return settings.decay_rate ** (settings.epochs / settings.decay_epochs) <= 0.1
 
 
 def is_clearly_better(best: np.ndarray, last: np.ndarray, rivals: int) -> bool:

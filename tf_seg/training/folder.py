@@ -1,4 +1,4 @@
-"""What keeps a job from writing over another's work in `--out`."""
+"""What keeps a job from writing over another's work in its folder."""
 
 import contextlib
 from collections.abc import Iterator
@@ -29,13 +29,20 @@ def open_resumed(out: Path) -> Run | None:
     elif run.weights_file("last").exists() or run.weights_file("best").exists():
         raise TfSegError(
             f"{out} has trained weights but no {run.checkpoint.name} to go on from. Train on from them with"
-            f" train --init-from {out} and another --out, or move the folder away to start afresh."
+            f" `init_from={str(out)!r}` and another `out`, or move the folder away to start afresh."
         )
     return run
 
 
+def previous_run(out: Path, resume: bool) -> Run | None:
+    """The run to go on with, or None where `out` is free for a new one."""
+    if not (previous := open_resumed(out) if resume else None):
+        require_unused(out)
+    return previous
+
+
 def busy(out: Path) -> TfSegError:
-    return TfSegError(f"{out} is being written by another job. Wait for it to end, or choose another --out.")
+    return TfSegError(f"{out} is being written by another job. Wait for it to end, or choose another `out`.")
 
 
 @contextlib.contextmanager

@@ -1,130 +1,109 @@
-"""A training job from start to end: settings, run folder, data, trainer."""
+"""`train` and `prepare`. All that can be refused from the settings and the files is refused before TensorFlow loads."""
 
-import logging
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from tf_seg.data import open_dataset
-from tf_seg.data.dataset import Splits, run_splits
+from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
-from tf_seg.settings import Run, Settings
-from tf_seg.settings.run import best_epoch
+from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_from, resolve_resumed
-from tf_seg.training.folder import busy, open_resumed, require_unused
-
-logger = logging.getLogger(__name__)
+from tf_seg.training.folder import previous_run
 
 if TYPE_CHECKING:
-    from tf_seg.training.trainer import Trainer
+    from tf_seg.training.task import Task
 
 
-def train(out: str | Path, resume: bool = False, init_from: str | Path | None = None, **chosen: Any) -> Run:
-    """Trains into the folder `out`. Every other argument is a setting.
+def train(
+    out: str | os.PathLike[str],
+    resume: bool = False,
+    init_from: str | os.PathLike[str] | None = None,
+    *,
+    callbacks: Sequence[Any] = (),
+    **settings: Any,
+) -> Run:
+    """Trains a model by its recipe, on all the devices there are, and saves it after every epoch.
 
-    ```python
-    tf_seg.train("runs/rooms", dataset="s3dis", data_root="S3DIS", epochs=40)
-    ```
+    Args:
+        out: The run folder, which must be new or empty unless the run is resumed.
+        resume: Go on from the checkpoint in `out`, if there is one, exactly as if the run had never stopped.
+        init_from: A run whose weights to start from, or "aerial".
+        callbacks: Keras callbacks. An epoch's logs hold `loss`, `accuracy`, `val_loss`, and in percent `val_miou`,
+            `val_oa`, `val_macc` and `val_iou/<class>`. With one that sets the learning rate, `schedule` is "constant".
+        **settings: Any settings, such as `dataset` and `data_root`, or `train` for files of your own. `model` is a
+            name or a class.
+
+    Returns:
+        The run, whose `path` the other functions take.
+
+    Raises:
+        TfSegError: A setting, the data or `out` is refused, or the loss is no longer finite.
+
+    Example:
+        >>> import keras  # doctest: +SKIP
+        >>> stop = keras.callbacks.EarlyStopping("val_miou", mode="max", patience=5)  # doctest: +SKIP
+        >>> run = tf_seg.train("runs/rooms", dataset="demo", epochs=40, callbacks=[stop])  # doctest: +SKIP
+        >>> run.read_history()[-1]["val_miou"]  # doctest: +SKIP
     """
-    return run_training(Path(out), chosen, resume, init_from)
+    return run_training(Path(out), settings, resume, init_from, callbacks)
 
 
-def run_training(out: Path, chosen: Mapping[str, Any], resume: bool, init_from: str | Path | None) -> Run:
-    previous = _previous(out, resume)
-    source = Run.open(init_from) if init_from else None
+# Without the quotes, `inspect.signature` would fail on a name that only type checkers import.
+def prepare(**settings: Any) -> "Task":  # noqa: UP037
+    """Prepares a dataset for a training of your own, by Keras's `fit` or any other loop.
+
+    The clouds are voxelised once and cached, as for `train`.
+
+    Args:
+        **settings: Any settings of `train`. The recipe's crops and inputs are those for `model`, by default GA-Net.
+
+    Returns:
+        The task, which gives batches and saves a trained model as a run.
+
+    Example:
+        >>> task = tf_seg.prepare(dataset="demo", rooms=1, grid_size=0.2, num_points=256, steps_per_epoch=10)
+        >>> model = tf_seg.build_model("randlanet", task.num_classes, task.num_features, widths=[8], ratios=[4])
+        >>> len(task.batches("train", model))
+        10
+    """
+    resolved = resolve(settings)
+    splits = run_splits(resolved, open_dataset(resolved))
+
+    from tf_seg.training.task import PreparedData, Task
+
+    return Task(PreparedData(resolved, splits))
+
+
+def run_training(
+    out: Path,
+    chosen: Mapping[str, Any],
+    resume: bool,
+    init_from: str | os.PathLike[str] | None,
+    callbacks: Sequence[Any] = (),
+) -> Run:
+    """`train`, with the settings as a mapping, which may hold any key that a user has typed."""
+    previous = previous_run(out, resume)
+    source = Run.open(os.fspath(init_from)) if init_from else None
     if source:
-        source.read_weights()  # Damage is refused before TensorFlow loads.
+        source.read_weights()
+    if any(map(_sets_learning_rate, callbacks)):
+        if (schedule := chosen.get("schedule", "constant")) != "constant":
+            raise TfSegError(f"A callback sets the learning rate, and so does `schedule={schedule!r}`. Drop one.")
+        chosen = {**chosen, "schedule": "constant"}
     if previous:
         settings = resolve_resumed(previous, chosen)
     else:
         settings = resolve_from(source, chosen) if source else resolve(chosen)
-    dataset = open_dataset(settings)
-    splits = run_splits(settings, dataset)
+    splits = run_splits(settings, open_dataset(settings))
 
-    from tf_seg.training.callbacks import EpochPrinter, TensorBoardLog
-    from tf_seg.training.cluster import claimed, is_chief, reporting_lost_workers
+    from tf_seg.training.launch import launch
 
-    with claimed(out):
-        if _previous(out, resume) != previous:
-            raise busy(out)
-        trainer = create_trainer(out, settings, splits, previous, source)
-        if not is_chief(trainer.strategy):
-            with reporting_lost_workers(trainer.strategy):
-                trainer.fit()
-            return trainer.run
-        logger.info(
-            f"Training {settings.model} on {dataset.title} with the {settings.recipe} recipe:"
-            f" {len(splits.train)} clouds, and {len(splits.validation)} for validation."
-            + (f" Going on after epoch {len(trainer.history)}." if trainer.history else "")
-        )
-        with reporting_lost_workers(trainer.strategy):
-            trainer.fit([EpochPrinter(settings), TensorBoardLog(out / "tensorboard")])
-    _print_outcome(trainer.run, trainer.history)
-    return trainer.run
+    return launch(out, settings, splits, previous, source, callbacks)
 
 
-def _previous(out: Path, resume: bool) -> Run | None:
-    if not (previous := open_resumed(out) if resume else None):
-        require_unused(out)
-    return previous
+def _sets_learning_rate(callback: object) -> bool:
+    from keras.callbacks import LearningRateScheduler, ReduceLROnPlateau
 
-
-def create_trainer(
-    out: Path, settings: Settings, splits: Splits, previous: Run | None = None, source: Run | None = None
-) -> Trainer:
-    """Prepares the data and the run folder, and returns a trainer at `previous`'s checkpoint or `source`'s weights."""
-    from tf_seg.models.saved import with_every_option
-    from tf_seg.pipeline.cache import feature_scaling, prepare
-    from tf_seg.training.cluster import find_strategy, is_chief, workers_agree
-    from tf_seg.training.trainer import Trainer, initial_model
-    from tf_seg.training.transfer import transfer_weights
-
-    def require_agreement(shared: object) -> None:
-        if not workers_agree(strategy, str(shared)):
-            raise TfSegError(
-                f"The workers differ in their settings, data or checkpoint. Give all the same command, and share {out}."
-            )
-
-    strategy = find_strategy()  # A cluster must be joined before any op runs.
-    # This also holds the chief's first write back until every worker has found `out` unused.
-    require_agreement([settings.model_dump(exclude={"dataset_options"}), Run(out, settings).read_history()])
-    model = initial_model(settings, strategy)  # What the model refuses is refused before the data is prepared.
-    if source:
-        transfer_weights(source, model.segmenter, settings)
-    training, validation = prepare(splits.train, settings), prepare(splits.validation, settings)
-    for name, clouds in (("training", training), ("validation", validation)):
-        if not any(any(cloud.class_counts[:-1]) for cloud in clouds):
-            raise TfSegError(
-                f"No {name} point is in one of the classes {settings.classes}. Check classes and the data."
-            )
-    scaling = previous.scaling if previous else feature_scaling(training, settings)
-    spacing = float(np.median([cloud.spacing for cloud in training]))
-    preferred = previous.preferred if previous else "best"
-    run = Run(out, with_every_option(settings), scaling, spacing, splits.validation_is_test, preferred)
-    require_agreement([cloud.size for cloud in training])
-    trainer = Trainer(run, model, training, validation, strategy)
-    trainer.restore()
-    if is_chief(strategy):
-        run.save()
-    if not trainer.history:  # From here on, weights without a checkpoint cannot be those of an unfinished first epoch.
-        trainer.save_checkpoint()
-    return trainer
-
-
-def _print_outcome(run: Run, history: Sequence[dict[str, float]]) -> None:
-    best, last = best_epoch(history), history[-1]
-    if run.validation_is_test:
-        logger.info(
-            f"The validation set is the test set, so the last epoch is the one to report. The best, epoch"
-            f" {best['epoch']}, is kept as {run.weights_file('best').name}."
-        )
-    elif run.preferred == "last" and best is not last:
-        logger.info(
-            f"The run uses its last epoch, with validation mIoU {last['val_miou']:.1f}. Epoch {best['epoch']} had"
-            f" {best['val_miou']:.1f}, which is within the noise of the validation; --weights best takes it."
-        )
-    else:
-        logger.info(f"The run uses its best epoch, {best['epoch']}, with validation mIoU {best['val_miou']:.1f}.")
-    logger.info(f"Saved in {run.path}. Score it with: tf-seg evaluate {run.path}")
+    return isinstance(callback, LearningRateScheduler | ReduceLROnPlateau)

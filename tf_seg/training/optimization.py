@@ -2,10 +2,11 @@
 
 import keras
 import numpy as np
+from keras.optimizers.schedules import LearningRateSchedule
 
 from tf_seg.models.losses import SegmentationLoss
-from tf_seg.models.optimizers import Muon
-from tf_seg.settings import Settings
+from tf_seg.models.optimizers import Adam, Muon
+from tf_seg.settings.schema import LossSettings, OptimizationSettings
 
 
 def class_weights(counts: np.ndarray, weighting: str) -> np.ndarray:
@@ -20,14 +21,16 @@ def class_weights(counts: np.ndarray, weighting: str) -> np.ndarray:
     }[weighting]
 
 
-def create_loss(settings: Settings, counts: np.ndarray) -> SegmentationLoss:
+def create_loss(settings: LossSettings, counts: np.ndarray) -> SegmentationLoss:
     """`counts` are the training voxels of each class, used where the settings give none."""
     weights = class_weights(np.array(settings.class_counts or counts, np.float64), settings.class_weighting)
     return SegmentationLoss(weights.tolist(), settings.label_smoothing, settings.lovasz)
 
 
-def create_schedule(settings: Settings, steps_per_epoch: int) -> keras.optimizers.schedules.LearningRateSchedule:
+def create_schedule(settings: OptimizationSettings, steps_per_epoch: int) -> float | LearningRateSchedule:
     rate, schedules = settings.learning_rate, keras.optimizers.schedules
+    if settings.schedule == "constant":
+        return rate
     if settings.schedule == "cosine":
         steps = settings.epochs * steps_per_epoch
         rising = int(settings.warmup * steps)
@@ -38,19 +41,12 @@ def create_schedule(settings: Settings, steps_per_epoch: int) -> keras.optimizer
     return schedules.ExponentialDecay(rate, period, settings.decay_rate, staircase=settings.schedule == "staircase")
 
 
-def create_optimizer(settings: Settings, steps_per_epoch: int) -> keras.Optimizer:
+def create_optimizer(settings: OptimizationSettings, steps_per_epoch: int) -> keras.Optimizer:
     """Adam or Muon. `weight_decay` is decoupled, as in AdamW, and acts on the matrices alone."""
-    beta, decay = settings.beta_1, settings.weight_decay or None
-    shared = {
-        "learning_rate": create_schedule(settings, steps_per_epoch),
-        "epsilon": 1e-8,
-        "weight_decay": decay,
-        "use_ema": bool(settings.weight_average),
-        "ema_momentum": settings.weight_average,
-    }
-    if settings.optimizer == "muon":
-        optimizer = Muon(adam_beta_1=beta, momentum=beta, adam_weight_decay=decay, rms_rate=0.4, **shared)
-    else:
-        optimizer = keras.optimizers.Adam(beta_1=beta, **shared)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
-    return optimizer
+    return {"adam": Adam, "muon": Muon}[settings.optimizer](
+        create_schedule(settings, steps_per_epoch),
+        beta_1=settings.beta_1,
+        kernel_decay=settings.weight_decay,
+        use_ema=bool(settings.weight_average),
+        ema_momentum=settings.weight_average,
+    )

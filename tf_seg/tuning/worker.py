@@ -12,7 +12,6 @@ from tf_seg.data.dataset import run_splits
 from tf_seg.errors import TfSegError
 from tf_seg.settings import Settings
 from tf_seg.training.folder import open_resumed
-from tf_seg.training.job import create_trainer
 from tf_seg.tuning.trials import DIVERGED
 
 logger = logging.getLogger(__name__)
@@ -20,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 def train_trial(folder: Path, settings: Settings, until: int) -> int:
     """Trains up to epoch `until`, from the folder's checkpoint if it has one, and returns the exit status."""
-    from tf_seg.training.callbacks import EpochPrinter, TensorBoardLog
+    from tf_seg.training.callbacks import progress_callbacks
+    from tf_seg.training.launch import create_trainer
     from tf_seg.training.trainer import Diverged
 
     try:
@@ -28,7 +28,7 @@ def train_trial(folder: Path, settings: Settings, until: int) -> int:
         if splits.validation_is_test:
             raise TfSegError("This trial would be scored on the test split. Set validation_share above 0.")
         trainer = create_trainer(folder, settings, splits, open_resumed(folder))
-        trainer.fit([EpochPrinter(settings), TensorBoardLog(folder / "tensorboard")], until)
+        trainer.fit(progress_callbacks(trainer), until)
     except TfSegError as error:
         logger.error(error)  # The search reads the last line of the log.
         return DIVERGED if isinstance(error, Diverged) else 1
