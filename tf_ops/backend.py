@@ -16,9 +16,18 @@ _portable = contextvars.ContextVar("portable", default=False)
 
 @contextlib.contextmanager
 def portable() -> Iterator[None]:
-    """Makes this thread's calls use stock TensorFlow ops alone.
+    """Makes this thread's calls use stock TensorFlow ops alone, so that a saved graph loads without this package.
 
     A `tf.function` keeps the ops that it was traced with, so make a new one inside the block.
+
+    Returns:
+        A context manager.
+
+    Example:
+        >>> import tf_ops
+        >>> with tf_ops.portable():
+        ...     tf_ops.farthest_point_sample([[[0, 0, 0], [1, 0, 0], [3, 0, 0]]], 2).numpy().tolist()
+        [[0, 2]]
     """
     token = _portable.set(True)
     try:

@@ -9,7 +9,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +16,8 @@ from pathlib import Path
 import filelock
 import platformdirs
 import tensorflow as tf
+
+logger = logging.getLogger(__name__)
 
 SOURCES = Path(__file__).parent / "cc"
 CPU_INFO = Path("/proc/cpuinfo")
@@ -32,11 +33,19 @@ COMMON_FLAGS = ["-fPIC", "-fvisibility=hidden", "-ffp-contract=off", "-fno-trapp
 
 @functools.cache
 def library_path() -> Path | None:
-    """The compiled ops, built now if need be. None, after a warning, where they cannot be built."""
+    """Finds the compiled ops in the cache, and builds them if they are not there.
+
+    Returns:
+        A file for `tf.load_op_library`, or None, after a warning, where the ops cannot be built.
+
+    Example:
+        >>> library_path().suffix
+        '.so'
+    """
     try:
         return _cached_library()
     except (OSError, subprocess.CalledProcessError) as error:
-        logging.getLogger(__name__).warning(
+        logger.warning(
             "The C++ ops could not be built (%s), so slower stock TensorFlow ops will run. "
             "They need g++, clang++ or a compiler named in CXX, and room in %s or a folder named in TF_SEG_CACHE.",
             _cause(error),
@@ -98,7 +107,7 @@ def _cpu_flags() -> list[str]:
 
 def _build(folder: Path) -> Path:
     _run_compiler("--version")  # Without a compiler, nothing is announced or removed.
-    print("Compiling the point-cloud ops for this machine (first use only)...", file=sys.stderr)
+    logger.info("Compiling the point-cloud ops for this machine (first use only)...")
     shutil.rmtree(folder, ignore_errors=True)  # It may hold a damaged library, or the scratch of a killed build.
     folder.mkdir(exist_ok=True)
     # ops.cc takes as long as the rest together, so it starts first. It is linked last, so that the linker keeps the

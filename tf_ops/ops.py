@@ -1,4 +1,8 @@
-"""The public ops. Coordinates are float32, indices are int32, and every tie goes to the lower index."""
+"""The public ops. Coordinates are float32, indices are int32, and every tie goes to the lower index.
+
+A wrong shape raises `ValueError` where it is known at the call. Other bad input raises
+`tf.errors.InvalidArgumentError`.
+"""
 
 import operator
 from typing import Any, NamedTuple
@@ -25,17 +29,40 @@ class Voxels(NamedTuple):
 
 
 def knn(points: TensorLike, queries: TensorLike, k: int) -> tf.Tensor:
-    """The `k` nearest of `points` `[B, N, 3]` to each of `queries` `[B, M, 3]`, nearest first: `[B, M, k]`.
+    """Finds the nearest points to each query, exactly.
 
-    With fewer than `k` points, the N neighbours repeat in order.
+    Args:
+        points: `[batch, points, 3]`.
+        queries: `[batch, queries, 3]`.
+        k: How many to find. With fewer than `k` points, the neighbours repeat in order.
+
+    Returns:
+        Indices into `points`, nearest first: `[batch, queries, k]`.
+
+    Example:
+        >>> points = np.float32([[[0, 0, 0], [3, 0, 0], [1, 0, 0]]])
+        >>> knn(points, [[[2.5, 0, 0]]], k=2).numpy().tolist()
+        [[[1, 2]]]
     """
     return implementation(stock_neighbors.knn)(_cloud(points, "points"), _cloud(queries, "queries"), _positive(k))
 
 
 def knn_level(points: TensorLike, k: int, coarse: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
-    """One level of RandLA-Net's pyramid, from `points` `[B, N, 3]`.
+    """Makes both searches of one level of RandLA-Net's pyramid.
 
-    Returns `knn(points, points, k)`, and each point's nearest among the first `coarse` points, `[B, N]`.
+    Args:
+        points: `[batch, points, 3]`.
+        k: How many neighbours each point gets, itself among them.
+        coarse: How many of the first points the next level keeps.
+
+    Returns:
+        `knn(points, points, k)`, and each point's nearest among the first `coarse`, `[batch, points]`.
+
+    Example:
+        >>> points = np.float32([[[0, 0, 0], [3, 0, 0], [1, 0, 0]]])
+        >>> neighbors, parents = knn_level(points, k=2, coarse=2)
+        >>> neighbors.numpy().tolist(), parents.numpy().tolist()
+        ([[[0, 2], [1, 2], [2, 0]]], [[0, 1, 0]])
     """
     search = implementation(stock_neighbors.knn_level)
     neighbors, parents = search(_cloud(points, "points"), _tensor(coarse, tf.int32, [], "coarse"), _positive(k))
@@ -43,9 +70,21 @@ def knn_level(points: TensorLike, k: int, coarse: TensorLike) -> tuple[tf.Tensor
 
 
 def ball_query(points: TensorLike, centers: TensorLike, radius: TensorLike, k: int) -> tf.Tensor:
-    """The first `k` of `points` `[B, N, 3]` strictly within `radius` of each of `centers` `[B, M, 3]`: `[B, M, k]`.
+    """Finds the first points, in index order, that lie strictly within a radius of each centre.
 
-    Spare slots repeat the first hit. An empty ball holds the point nearest to its centre.
+    Args:
+        points: `[batch, points, 3]`.
+        centers: `[batch, centres, 3]`.
+        radius: In the unit of the coordinates.
+        k: How many to find. Spare slots repeat the first hit, and an empty ball holds the point nearest its centre.
+
+    Returns:
+        Indices into `points`: `[batch, centres, k]`.
+
+    Example:
+        >>> points = np.float32([[[0, 0, 0], [3, 0, 0], [1, 0, 0]]])
+        >>> ball_query(points, points[:, :1], radius=2.0, k=3).numpy().tolist()
+        [[[0, 2, 0]]]
     """
     radius = _tensor(radius, tf.float32, [], "radius")
     search = implementation(stock_neighbors.ball_query)
@@ -53,19 +92,39 @@ def ball_query(points: TensorLike, centers: TensorLike, radius: TensorLike, k: i
 
 
 def farthest_point_sample(points: TensorLike, count: TensorLike) -> tf.Tensor:
-    """Picks point 0 of `points` `[B, N, 3]`, then always the farthest from those picked: `[B, count]`.
+    """Picks point 0, then always the point farthest from those picked.
 
-    Once the distinct points run out, the rest of the row is 0.
+    Args:
+        points: `[batch, points, 3]`.
+        count: How many to pick. Once the distinct points run out, the rest are point 0.
+
+    Returns:
+        Indices into `points`: `[batch, count]`.
+
+    Example:
+        >>> points = np.float32([[[0, 0, 0], [3, 0, 0], [1, 0, 0]]])
+        >>> farthest_point_sample(points, 4).numpy().tolist()
+        [[0, 1, 2, 0]]
     """
     sample = implementation(stock_sampling.farthest_point_sample)
     return sample(_cloud(points, "points"), _tensor(count, tf.int32, [], "count"))
 
 
 def three_nn(points: TensorLike, queries: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
-    """The three nearest of `points` `[B, N, 3]` to each of `queries` `[B, M, 3]`, and their weights: both `[B, M, 3]`.
+    """Finds the three nearest points to each query, and PointNet++'s weights for interpolating between them.
 
-    Weights are PointNet++'s: proportional to 1 / max(squared distance, 1e-10), and summing to 1. With fewer than
-    three points, the repeats weigh nothing.
+    Args:
+        points: `[batch, points, 3]`.
+        queries: `[batch, queries, 3]`.
+
+    Returns:
+        Indices into `points`, and weights, both `[batch, queries, 3]`. The weights are proportional to
+        1 / max(squared distance, 1e-10), and sum to 1. With fewer than three points, the repeats weigh nothing.
+
+    Example:
+        >>> indices, weights = three_nn([[[0, 0, 0], [2, 0, 0]]], [[[1, 0, 0]]])
+        >>> indices.numpy().tolist(), weights.numpy().tolist()
+        ([[[0, 1, 0]]], [[[0.5, 0.5, 0.0]]])
     """
     points, queries = _cloud(points, "points"), _cloud(queries, "queries")
     indices = knn(points, queries, 3)
@@ -76,9 +135,22 @@ def three_nn(points: TensorLike, queries: TensorLike) -> tuple[tf.Tensor, tf.Ten
 
 
 def three_interpolate(features: TensorLike, indices: TensorLike, weights: TensorLike) -> tf.Tensor:
-    """Blends rows of `features` `[B, N, C]` by `three_nn`'s result: `[B, M, C]`, in the features' dtype.
+    """Carries features from points to queries, by the result of `three_nn`.
 
     Networks call this, so it is made of stock ops, which have gradients and compile with XLA on any device.
+
+    Args:
+        features: `[batch, points, channels]`.
+        indices: `[batch, queries, 3]`.
+        weights: `[batch, queries, 3]`.
+
+    Returns:
+        The weighted sums, `[batch, queries, channels]`, in the features' dtype.
+
+    Example:
+        >>> indices, weights = three_nn([[[0, 0, 0], [2, 0, 0]]], [[[1, 0, 0]]])
+        >>> three_interpolate([[[10.0], [20.0]]], indices, weights).numpy().tolist()
+        [[[15.0]]]
     """
     features = _tensor(features, None, [None, None, None], "features")
     indices = _tensor(indices, None, [None, None, 3], "indices")
@@ -92,9 +164,21 @@ def three_interpolate(features: TensorLike, indices: TensorLike, weights: Tensor
 def grid_subsample(
     points: TensorLike, grid_size: TensorLike, features: TensorLike = None, labels: TensorLike = None
 ) -> Voxels:
-    """Merges the `points` `[N, 3]` in each cell of a grid, with their `features` `[N, F]` and int32 `labels` `[N]`.
+    """Merges the points in each cell of a grid, with RandLA-Net's arithmetic, bit for bit.
 
-    The arithmetic is RandLA-Net's, bit for bit. Of tied labels, the one that first appears latest in the cell wins.
+    Args:
+        points: One cloud, `[points, 3]`.
+        grid_size: The side of a cell, in the unit of the coordinates.
+        features: Float32 `[points, features]`, to be averaged.
+        labels: Int32 `[points]`. The most frequent wins, and in a tie the one that first appears latest in the cell.
+
+    Returns:
+        One row for each occupied cell, and the row of each point.
+
+    Example:
+        >>> voxels = grid_subsample([[0, 0, 0], [3, 0, 0], [1, 0, 0]], grid_size=2.0, labels=[7, 8, 7])
+        >>> voxels.points.numpy().tolist(), voxels.labels.numpy().tolist(), voxels.cells.numpy().tolist()
+        ([[0.5, 0.0, 0.0], [3.0, 0.0, 0.0]], [7, 8], [0, 1, 0])
     """
     points = _tensor(points, tf.float32, [None, 3], "points")
     absent = points[:, :0]

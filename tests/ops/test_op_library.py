@@ -122,11 +122,13 @@ def test_only_a_native_library_is_tied_to_its_cpu(sources, tmp_path, monkeypatch
     assert len(names) == libraries
 
 
-def test_racing_first_uses_compile_once(empty_cache, sources, capsys):
+def test_racing_first_uses_compile_once(empty_cache, sources, caplog, capsys):
+    caplog.set_level(logging.INFO, "tf_ops")
     with ThreadPoolExecutor(3) as pool:
         paths = set(pool.map(lambda _: build._cached_library(), range(3)))
     assert paths == set(empty_cache.rglob("*.so"))
-    assert capsys.readouterr().err.count("Compiling") == 1
+    assert caplog.text.count("Compiling") == 1
+    assert capsys.readouterr() == ("", "")
 
 
 def test_changed_sources_get_a_library_of_their_own(empty_cache, sources):
