@@ -157,7 +157,8 @@ def test_adam_takes_the_originals_step(shared, folder):
     optimizer = keras.optimizers.Adam(0.01, epsilon=1e-8)
     optimizer.build(weights)
     optimizer.iterations.assign(case.config["adam_steps_taken"])
-    for name, momentum, velocity in zip(names, optimizer._momentums, optimizer._velocities, strict=True):
+    slots = [[each for each in optimizer.variables if each.name.endswith(slot)] for slot in ("momentum", "velocity")]
+    for name, momentum, velocity in zip(names, *slots, strict=True):
         momentum.assign(to_keras_layout(name, reader.get_tensor(f"optimizer/{name}/Adam")))
         velocity.assign(to_keras_layout(name, reader.get_tensor(f"optimizer/{name}/Adam_1")))
 

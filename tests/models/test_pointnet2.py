@@ -1,11 +1,10 @@
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from tiny_models import BALLS, CLASSES, FEATURES, POINTS, batch, flat, tiny
 
 from tf_seg.errors import TfSegError
-from tf_seg.layers import AdditiveAttention, FeaturePropagation, GumbelSoftmax, SetAbstraction
+from tf_seg.layers import SetAbstraction
 from tf_seg.models import build_model
 
 
@@ -74,27 +73,6 @@ def test_the_network_equals_its_literal_formulas(num_features, scales, extras):
         np.testing.assert_allclose(model(inputs, training=training)[0], expected, atol=2e-4, rtol=1e-4)
 
 
-def test_pooling_before_batch_norm_keeps_the_gradients_and_the_statistics():
-    random, results = np.random.default_rng(0), []
-    xyz, features = random.random((2, 20, 3), np.float32), random.random((2, 20, 6), np.float32)
-    group, upstream = random.integers(0, 20, (2, 5, 8), np.int32), random.normal(size=(2, 5, 6))
-    layer = SetAbstraction([4, 6])
-    layer.build(xyz.shape, features.shape)
-
-    def literal(xyz, centers, groups, features, training):
-        offsets = tf.gather(xyz, groups[0], batch_dims=1) - centers[:, :, None]
-        first, second = layer.scales[0]
-        values = tf.concat([offsets, tf.gather(features, groups[0], batch_dims=1)], -1)
-        return tf.reduce_max(second(first(values, training=training), training=training), 2)
-
-    for function in (layer, literal):
-        scramble(layer)
-        with tf.GradientTape() as tape:
-            total = tf.reduce_sum(function(xyz, xyz[:, :5], [group], features, training=True) * upstream)
-        results.append(flat([*tape.gradient(total, layer.trainable_weights), *layer.non_trainable_weights]))
-    np.testing.assert_allclose(*results, atol=1e-4, rtol=1e-4)
-
-
 def test_offsets_keep_their_precision_far_from_the_origin_under_mixed_precision():
     xyz = np.random.default_rng(0).integers(0, 64, (1, 8, 3)).astype(np.float32) / 1024
     layer, groups = SetAbstraction([8], dtype="mixed_float16"), [np.arange(8, dtype=np.int32).reshape(1, 2, 4)]
@@ -142,19 +120,3 @@ def test_each_attention_block_gives_a_map_over_the_points():
 def test_an_impossible_pyramid_is_refused(options, message):
     with pytest.raises(TfSegError, match=message):
         tiny("pointnet2", **options)
-
-
-def test_the_layers_round_trip_through_a_keras_file(tmp_path):
-    data = batch(tiny("pointnet2"))[0]
-    names = ("features", "xyz", "centers_0", "group_0_0", "three_indices_0", "three_weights_0")
-    inputs = [keras.Input(data[name].shape[1:], dtype=data[name].dtype.name) for name in names]
-    features, xyz, centers, group, *interpolation = inputs
-    coarse = SetAbstraction([4, 6], [0.4], normalize=False)(xyz, centers, [group], features)
-    skip, _ = AdditiveAttention()(coarse, *interpolation, features)
-    fine = FeaturePropagation([7])(coarse, *interpolation, skip)
-    model = keras.Model(inputs, [fine, GumbelSoftmax(0.5, seed=1)(fine)])
-    model.save(tmp_path / "layers.keras")
-    loaded = keras.models.load_model(tmp_path / "layers.keras")
-    values = [data[name] for name in names]
-    np.testing.assert_array_equal(loaded(values), model(values))
-    assert loaded.layers[-1].temperature == 0.5

@@ -1,9 +1,13 @@
-"""The papers' blocks as Keras layers."""
+"""The papers' blocks as Keras layers.
+
+Each takes `keras.Input`, saves to a `.keras` file, and takes the `name`, `dtype` and `trainable` of any Keras layer.
+The batch size and the number of points may be unknown; the numbers of channels and of neighbours may not.
+"""
 
 from tf_seg.layers.batch_norm import BatchNorm
 from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.feature_propagation import AdditiveAttention, FeaturePropagation
-from tf_seg.layers.gather import gather_points
+from tf_seg.layers.gather import gather_points, interpolate_points
 from tf_seg.layers.global_attention import (
     GroupAttention,
     PointAdaptiveAggregation,
@@ -37,4 +41,5 @@ __all__ = [
     "SetAbstraction",
     "Unit",
     "gather_points",
+    "interpolate_points",
 ]

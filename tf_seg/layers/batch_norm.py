@@ -1,12 +1,13 @@
 """Batch normalisation with the original programs' rules, and statistics that do not lag on a short run."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tf_seg.layers.block import Block
 from tf_seg.layers.gather import as_rows
+from tf_seg.layers.moments import Moments, row_moments
 from tf_seg.layers.nesting import all_layers
 from tf_seg.layers.shapes import Shape, dimensions
 
@@ -15,12 +16,32 @@ FUSED_EPSILON = 1.001e-5
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class BatchNorm(keras.layers.Layer):
-    """Normalises the last axis over all the others. Statistics are float32, and each replica keeps its own.
+class BatchNorm(Block):
+    """Normalises the last axis over all the others: gamma (x - mean) / sqrt(variance + epsilon) + beta.
 
-    Update t (from 0) uses the momentum `min(momentum, t / (t + 1))`, so that the moving statistics start as the plain
-    mean of the batches seen. With `unbiased`, the moving variance is fed the batch's variance times n / (n - 1).
-    `gain` and `offset` are the initial values of gamma and beta.
+    Statistics are float32 under mixed precision, and each replica keeps its own. Update t (from 0) uses the momentum
+    `min(momentum, t / (t + 1))`, so that the moving statistics start as the plain mean of the batches seen.
+
+    Args:
+        epsilon: What is added to the variance.
+        momentum: That of the moving statistics.
+        unbiased: Feed the moving variance the batch's variance times n / (n - 1).
+        gain: The initial value of gamma.
+        offset: The initial value of beta.
+
+    Call arguments:
+        inputs: `[..., channels]`.
+        training: Use the batch's statistics, and update the moving ones. A frozen layer does neither.
+
+    Returns:
+        `[..., channels]`.
+
+    Example:
+        >>> norm = BatchNorm()
+        >>> norm(np.float32([[1], [5]]), training=True).numpy().round(3).tolist()
+        [[-1.0], [1.0]]
+        >>> norm.moving_mean.numpy().tolist()
+        [3.0]
     """
 
     def __init__(
@@ -76,46 +97,33 @@ class BatchNorm(keras.layers.Layer):
         """The offset of each channel at inference, for inputs that still lack `bias`."""
         return self.beta + (bias - self.moving_mean.value) * self.scale()
 
-    def call(self, inputs: tf.Tensor, bias: tf.Tensor | None = None, training: bool = False) -> tf.Tensor:
-        """Normalises `inputs + bias`."""
-        offset = 0.0 if bias is None else tf.cast(bias, self.variable_dtype)
-        values = tf.cast(inputs, self.variable_dtype)
-        if not self.uses_batch(training):
-            return tf.cast(values * self.scale() + self.shift(offset), inputs.dtype)
-        # Subtracting the batch's mean cancels the bias: its gradient is zero, and only the moving mean sees it.
-        rows = as_rows(values)
-        constant = tf.stop_gradient(rows)
-        mean = tf.reduce_mean(constant, 0)
-        variance = tf.reduce_mean(tf.square(constant - mean), 0)
-        self.update(mean + offset, variance, dimensions(rows)[0])
-        outputs = _normalize(rows, self.gamma.value, self.beta.value, offset, mean, variance + self.epsilon)
-        return tf.reshape(tf.cast(outputs, inputs.dtype), dimensions(inputs))
+    def observe(self, moments: Moments, bias: tf.Tensor | float = 0.0) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scale and the shift that normalise a batch with these moments, which also update the moving statistics.
 
-    def normalize_product(self, rows: tf.Tensor, matrix: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-        """Normalises `rows @ matrix + bias` by the batch's statistics, found from the second moments of the rows.
-
-        That saves every pass over the product but one, and pays where the rows are narrow and need no gradient.
-        Their last column must be 1, and the mean of the others not far larger than their spread.
+        The batch still lacks `bias`. Subtracting the mean cancels it, so only the moving mean sees it.
         """
-        count, width = dimensions(rows)
-        moments = tf.matmul(rows, rows, transpose_a=True) / tf.cast(count, rows.dtype)
-        center = moments[:, -1:]
-        mean = tf.reduce_sum(center * matrix, 0)
-        variance = tf.abs(tf.reduce_sum(matrix * ((moments - center * tf.transpose(center)) @ matrix), 0))
-        self.update(mean + bias, variance, count)
-        scale = self.gamma * tf.math.rsqrt(variance + self.epsilon)
-        return rows @ (matrix * scale + tf.one_hot([width - 1], width, axis=0) * (self.beta - mean * scale + 0 * bias))
-
-    def update(self, mean: tf.Tensor, variance: tf.Tensor, count: tf.Tensor) -> None:
-        """Feeds the mean and the biased variance of a batch of `count` rows to the moving statistics."""
-        if self.unbiased:
-            count = tf.cast(count, variance.dtype)
-            variance *= count / tf.maximum(count - 1, 1)
+        mean, variance, rows = moments
+        fewer = max(rows - 1, 1) if isinstance(rows, int) else tf.maximum(rows - 1, 1)
+        estimate = variance * (rows / fewer) if self.unbiased else variance
         updates = self.updates + 1
         rate = tf.maximum(1 / updates, 1 - self.momentum)
-        self.moving_mean.assign((1 - rate) * self.moving_mean + rate * mean)
-        self.moving_variance.assign((1 - rate) * self.moving_variance + rate * variance)
+        self.moving_mean.assign((1 - rate) * self.moving_mean + rate * (mean + bias))
+        self.moving_variance.assign((1 - rate) * self.moving_variance + rate * estimate)
         self.updates.assign(updates)
+        scale = self.gamma * tf.math.rsqrt(variance + self.epsilon)
+        # An optimiser wants a gradient for the bias, though it is zero.
+        return scale, self.beta - mean * scale + 0 * bias
+
+    def normalize_batch(self, inputs: tf.Tensor, bias: tf.Tensor | float = 0.0) -> tf.Tensor:
+        """Normalises `inputs + bias` by their own statistics."""
+        rows = as_rows(tf.cast(inputs, self.variable_dtype))
+        scale, shift = self.observe(row_moments(rows), bias)
+        return tf.reshape(tf.cast(rows * scale + shift, inputs.dtype), dimensions(inputs))
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.uses_batch(training):
+            return self.normalize_batch(inputs)
+        return tf.cast(tf.cast(inputs, self.variable_dtype) * self.scale() + self.shift(), inputs.dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -127,27 +135,3 @@ def reset_statistics(model: keras.Layer) -> None:
         # One that a plug-in has replaced is never built.
         if isinstance(layer, BatchNorm) and layer.trainable and layer.built:
             layer.reset()
-
-
-def _normalize(
-    rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, bias: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor
-) -> tf.Tensor:
-    """Batch norm, given the `mean` and the `variance` of `rows`. The gradient allows for their dependence on `rows`."""
-    inverse = tf.math.rsqrt(variance)
-
-    @tf.custom_gradient
-    def normalize(rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        # XLA would store rows - mean if it were used again, so here and in of_gamma it is multiplied out.
-        standardized = rows * inverse - mean * inverse
-
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            upstream = tf.convert_to_tensor(upstream)
-            share = 1 / tf.cast(dimensions(rows)[0], rows.dtype)
-            of_beta = tf.reduce_sum(upstream, 0)
-            of_gamma = (tf.reduce_sum(upstream * rows, 0) - mean * of_beta) * inverse
-            of_rows = (upstream - of_beta * share - standardized * (of_gamma * share)) * (gamma * inverse)
-            return of_rows, of_gamma, of_beta, tf.zeros_like(bias)
-
-        return standardized * gamma + beta, gradients
-
-    return normalize(rows, *map(tf.convert_to_tensor, (gamma, beta, bias)))

@@ -5,15 +5,30 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_seg.layers.block import Block
 from tf_seg.layers.shapes import Shape
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class GumbelSoftmax(keras.layers.Layer):
+class GumbelSoftmax(Block):
     """The straight-through Gumbel-Softmax estimator (AttAN, Eq. 4 and 5; Jang et al., ICLR 2017).
 
-    From `[..., classes]` logits it draws a float32 one-hot sample of their softmax. Its gradient is that of
-    `softmax((logits + Gumbel noise) / temperature)`.
+    It draws a class from the softmax of the logits, in training and at inference alike. Its gradient is that of
+    softmax((logits + Gumbel noise) / temperature).
+
+    Args:
+        temperature: The lower it is, the closer that softmax lies to the sample.
+        seed: Makes the draws repeatable.
+
+    Call arguments:
+        logits: `[..., classes]`.
+
+    Returns:
+        One-hot samples `[..., classes]`, in float32 under any precision.
+
+    Example:
+        >>> GumbelSoftmax()(np.float32([[0, 100, 0]])).numpy().tolist()
+        [[0.0, 1.0, 0.0]]
     """
 
     def __init__(self, temperature: float = 1.0, seed: int | None = None, **kwargs: Any) -> None:
@@ -34,3 +49,6 @@ class GumbelSoftmax(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
+
+    def compute_output_spec(self, logits: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(logits.shape, "float32")

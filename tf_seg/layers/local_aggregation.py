@@ -3,68 +3,88 @@
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tf_seg.layers.gather import as_rows, gather_points, stacked_indices
+from tf_seg.layers.block import Block
+from tf_seg.layers.fast_forms import Gathered, lengths, neighbor_scores, softmax_sum, unit_over, unit_over_positions
+from tf_seg.layers.gather import gather_points
 from tf_seg.layers.shapes import Shape, dimensions
-from tf_seg.layers.softmax_pool import softmax_pool
-from tf_seg.layers.unit import linear, randla_unit
-
-# As q = p - (p - q), Eq. 1's ten inputs are (|p - q|, p - q, p, 1) @ TO_RELATIONS, and eight fill a vector register.
-TO_RELATIONS = np.eye(8, 10, dtype=np.float32)
-TO_RELATIONS[1:, 7:] = [*-np.eye(3), *np.eye(3), np.zeros(3)]
+from tf_seg.layers.unit import randla_unit
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class LocalSpatialEncoding(keras.layers.Layer):
-    """Encodes where each neighbour q lies beside its centre p: MLP(|p - q|, p - q, p, q) (RandLA-Net, Eq. 1).
+class LocalSpatialEncoding(Block):
+    """Encodes where each neighbour q lies beside its centre p (RandLA-Net, Eq. 1).
 
-    Takes float32 `xyz` `[batch, points, 3]` in metres and `neighbors` `[batch, points, k]`;
-    gives `[batch, points, k, width]`. With `relative` it leaves out p and q, which are far larger than their
-    difference, and drown it early in training.
+    r = unit([‖p - q‖, p - q, p, q])
+
+    Args:
+        width: The channels of r.
+        relative: Leave out p and q, which are far larger than their difference, and drown it early in training.
+
+    Call arguments:
+        xyz: `[batch, points, 3]`, in metres, and float32 under any precision.
+        neighbors: The indices of each point's k neighbours, `[batch, points, k]`.
+        training: Whether batch norm uses the batch's statistics, and updates its own.
+
+    Returns:
+        r, `[batch, points, k, width]`.
+
+    Example:
+        >>> xyz, neighbors = np.float32([[[0, 0, 0], [1, 0, 0]]]), np.int32([[[0, 1], [1, 0]]])
+        >>> encoding = LocalSpatialEncoding(8, relative=True)
+        >>> encoding(xyz, neighbors).shape
+        TensorShape([1, 2, 2, 8])
+        >>> np.allclose(encoding(xyz + 5, neighbors), encoding(xyz, neighbors))
+        True
     """
 
     def __init__(self, width: int, relative: bool = False, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "autocast": False})
-        self.to_relations = TO_RELATIONS[:, :4] if relative else TO_RELATIONS
-        self.unit = randla_unit(width, self.dtype_policy, "unit")
+        super().__init__(autocast=False, **kwargs)
+        self.relative = relative
+        self.unit = randla_unit(width, **self.inherited("unit"))
 
     def build(self, xyz_shape: Shape, neighbors_shape: Shape) -> None:
-        self.unit.build((*neighbors_shape, self.to_relations.shape[1]))
+        self.unit.build((*neighbors_shape, 4 if self.relative else 10))
 
     def call(self, xyz: tf.Tensor, neighbors: tf.Tensor, training: bool = False) -> tf.Tensor:
-        offsets = xyz[:, :, None] - gather_points(xyz, neighbors)
-        distances = tf.sqrt(tf.add_n([tf.square(axis) for axis in tf.split(offsets, 3, -1)]))
-        matrix = tf.constant(self.to_relations) @ self.unit.matrix(training)
-        if self.unit.norm and self.unit.norm.uses_batch(training):
-            # About the batch's centre, the second moments of the positions lose no digits.
-            origin = tf.reduce_mean(xyz, [0, 1])
-            bias = self.unit.bias + tf.reduce_sum(origin[:, None] * tf.stop_gradient(matrix[4:7]), 0)
-            relations = _relations(distances, offsets, xyz - origin)
-            encoding = self.unit.activate(self.unit.norm.normalize_product(relations, matrix, bias))
-        else:
-            encoding = self.unit.finish(_relations(distances, offsets, xyz) @ matrix, training)
-        return tf.reshape(tf.cast(encoding, self.compute_dtype), [*dimensions(neighbors), self.unit.width])
+        p, q = xyz[:, :, None], gather_points(xyz, neighbors)
+        offsets = p - q
+        # q is p - offsets, so the fast form does without it.
+        return unit_over_positions(self.unit, lengths(offsets), offsets, p, training)
 
-
-def _relations(distances: tf.Tensor, offsets: tf.Tensor, centers: tf.Tensor) -> tf.Tensor:
-    """A row (|p - q|, p - q, p, 1) for each neighbour of each point."""
-    centers = tf.broadcast_to(centers[:, :, None], dimensions(offsets))
-    return as_rows(tf.concat([distances, offsets, centers, tf.ones_like(distances)], -1))
+    def compute_output_shape(self, xyz_shape: Shape, neighbors_shape: Shape) -> Shape:
+        return (*neighbors_shape, self.unit.width)
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class AttentivePooling(keras.layers.Layer):
-    """Sums each point's neighbours under learned softmax weights, then applies a unit (RandLA-Net, Eq. 2-3).
+class AttentivePooling(Block):
+    """Sums each point's neighbours under learned softmax weights (RandLA-Net, Eq. 2 and 3).
 
-    Takes `features` `[batch, points, channels]`, the `encoding` `[batch, points, k, channels]` of each neighbour's
-    position, and `neighbors` `[batch, points, k]`; gives `[batch, points, width]`.
+    With z = [a neighbour's features, its encoding], Eq. 2 is s = softmax(z W) over the neighbours, and Eq. 3 is Σ s z.
+    A unit follows.
+
+    Args:
+        width: The channels of the output.
+
+    Call arguments:
+        features: `[batch, points, channels]`.
+        encoding: That of each neighbour's position, `[batch, points, k, any channels]`.
+        neighbors: The indices of each point's k neighbours, `[batch, points, k]`.
+        training: Whether batch norm uses the batch's statistics, and updates its own.
+
+    Returns:
+        `[batch, points, width]`.
+
+    Example:
+        >>> features, encoding = np.ones((1, 2, 4)), np.ones((1, 2, 3, 4))
+        >>> AttentivePooling(16)(features, encoding, np.zeros((1, 2, 3), np.int32)).shape
+        TensorShape([1, 2, 16])
     """
 
     def __init__(self, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.unit = randla_unit(width, self.dtype_policy, "unit")
+        self.unit = randla_unit(width, **self.inherited("unit"))
 
     def build(self, features_shape: Shape, encoding_shape: Shape, neighbors_shape: Shape) -> None:
         channels = sum((features_shape[-1], encoding_shape[-1]))
@@ -72,41 +92,48 @@ class AttentivePooling(keras.layers.Layer):
         self.unit.build((*features_shape[:-1], channels))
 
     def call(self, features: tf.Tensor, encoding: tf.Tensor, neighbors: tf.Tensor, training: bool = False) -> tf.Tensor:
-        batch, points, k = dimensions(neighbors)
-        neighbors = as_rows(stacked_indices(neighbors, features))
-        features, encoding = as_rows(features), tf.reshape(encoding, [-1, k, encoding.shape[-1]])
-        sizes = [features.shape[-1], encoding.shape[-1]]
-        # Each channel has a softmax of its own, so the two halves of [features, encoding] are pooled apart.
-        halves = []
-        for values, kernel in zip((features, encoding), tf.split(self.kernel, sizes, 1), strict=True):
-            of_features, of_encoding = tf.split(kernel, sizes)
-            # The product commutes with the gather, so the features' share of the scores is computed once a point.
-            scores = features @ of_features, linear(encoding, of_encoding)
-            halves.append(softmax_pool(values, *scores, neighbors, training))
-        projected = self.unit.project(halves[0], training) + self.unit.project(halves[1], training, start=sizes[0])
-        pooled = self.unit.finish(projected, training)
-        return tf.reshape(pooled, [batch, points, self.unit.width])
+        z = Gathered(features, neighbors), encoding
+        scores = neighbor_scores(z, self.kernel)
+        pooled = softmax_sum(scores, z, training)
+        return tf.reshape(unit_over(self.unit, pooled, training), [*dimensions(neighbors)[:2], self.unit.width])
+
+    def compute_output_shape(self, features_shape: Shape, encoding_shape: Shape, neighbors_shape: Shape) -> Shape:
+        return (*neighbors_shape[:2], self.unit.width)
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class DilatedResidualBlock(keras.layers.Layer):
+class DilatedResidualBlock(Block):
     """Two rounds of spatial encoding and attentive pooling, and a shortcut (RandLA-Net, Figure 3).
 
-    Takes `features` `[batch, points, channels]`, float32 `xyz` `[batch, points, 3]` and `neighbors`
-    `[batch, points, k]`; gives `[batch, points, 2 * width]`. `relative` is that of `LocalSpatialEncoding`.
+    Args:
+        width: Half the channels of the output.
+        relative: As for `LocalSpatialEncoding`.
+
+    Call arguments:
+        features: `[batch, points, channels]`.
+        xyz: `[batch, points, 3]`, in metres, and float32 under any precision.
+        neighbors: The indices of each point's k neighbours, `[batch, points, k]`.
+        training: Whether batch norm uses the batch's statistics, and updates its own.
+
+    Returns:
+        `[batch, points, 2 * width]`.
+
+    Example:
+        >>> features, xyz = keras.Input((None, 8)), keras.Input((None, 3))
+        >>> DilatedResidualBlock(16)(features, xyz, keras.Input((None, 16), dtype="int32")).shape
+        (None, None, 32)
     """
 
     def __init__(self, width: int, relative: bool = False, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "autocast": False})
-        policy = self.dtype_policy
+        super().__init__(autocast=False, **kwargs)
         self.width = width
-        self.narrow = randla_unit(width // 2, policy, "narrow")
-        self.first_encoding = LocalSpatialEncoding(width // 2, relative, dtype=policy, name="first_encoding")
-        self.first_pooling = AttentivePooling(width // 2, dtype=policy, name="first_pooling")
-        self.second_encoding = randla_unit(width // 2, policy, "second_encoding")
-        self.second_pooling = AttentivePooling(width, dtype=policy, name="second_pooling")
-        self.widen = randla_unit(2 * width, policy, "widen", activation=None)
-        self.shortcut = randla_unit(2 * width, policy, "shortcut", activation=None)
+        self.narrow = randla_unit(width // 2, **self.inherited("narrow"))
+        self.first_encoding = LocalSpatialEncoding(width // 2, relative, **self.inherited("first_encoding"))
+        self.first_pooling = AttentivePooling(width // 2, **self.inherited("first_pooling"))
+        self.second_encoding = randla_unit(width // 2, **self.inherited("second_encoding"))
+        self.second_pooling = AttentivePooling(width, **self.inherited("second_pooling"))
+        self.widen = randla_unit(2 * width, activation=None, **self.inherited("widen"))
+        self.shortcut = randla_unit(2 * width, activation=None, **self.inherited("shortcut"))
 
     def build(self, features_shape: Shape, xyz_shape: Shape, neighbors_shape: Shape) -> None:
         points, edges = (*features_shape[:-1], self.width // 2), (*neighbors_shape, self.width // 2)
@@ -124,3 +151,6 @@ class DilatedResidualBlock(keras.layers.Layer):
         encoding = self.second_encoding(encoding, training=training)
         pooled = self.second_pooling(pooled, encoding, neighbors, training=training)
         return tf.nn.leaky_relu(self.widen(pooled, training=training) + self.shortcut(features, training=training))
+
+    def compute_output_shape(self, features_shape: Shape, xyz_shape: Shape, neighbors_shape: Shape) -> Shape:
+        return (*features_shape[:-1], 2 * self.width)

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_seg.layers.block import Block
 from tf_seg.layers.dropout import PointDropout
 from tf_seg.layers.local_aggregation import DilatedResidualBlock
 from tf_seg.layers.sampling import NearestUpsampling, RandomSampling
@@ -14,12 +15,27 @@ from tf_seg.layers.unit import Unit, randla_unit
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class RandLATrunk(keras.layers.Layer):
-    """RandLA-Net up to its classifier (Figure 7), with one level for each of `widths`.
+class RandLATrunk(Block):
+    """RandLA-Net up to its classifier (Figure 7).
 
-    Takes a dictionary of `features` `[batch, points, channels]` and the tensors of `RandLANet.geometry`;
-    gives `[batch, points, 2 * widths[0]]`. With `relative`, it sees offsets between points but never their position,
-    and so ignores the three coordinates that the features begin with.
+    Args:
+        widths: Half the channels of each level.
+        stem_width: The channels that the features are first mapped to.
+        relative: See offsets between points but never their position, and so ignore the three coordinates that the
+            features begin with.
+
+    Call arguments:
+        inputs: A dictionary of `features` `[batch, points, channels]` and the tensors of `RandLANet.geometry`.
+        training: Whether batch norm uses the batch's statistics, and updates its own.
+
+    Returns:
+        `[batch, points, 2 * widths[0]]`.
+
+    Example:
+        >>> shapes = {"neighbors_0": (None, 16), "pool_0": (None, 16), "parents_0": (None,)}
+        >>> inputs = {name: keras.Input(shape, dtype="int32") for name, shape in shapes.items()}
+        >>> RandLATrunk([16])({"features": keras.Input((None, 6)), "xyz": keras.Input((None, 3)), **inputs}).shape
+        (None, None, 32)
     """
 
     def __init__(
@@ -29,18 +45,17 @@ class RandLATrunk(keras.layers.Layer):
         relative: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{**kwargs, "autocast": False})
-        policy = self.dtype_policy
+        super().__init__(autocast=False, **kwargs)
         self.widths = tuple(widths)
         self.relative = relative
         # The features may hold coordinates, so the stem takes them in float32.
-        self.stem = Unit(stem_width, epsilon=1e-6, unbiased=False, autocast=False, dtype=policy, name="stem")
+        self.stem = Unit(stem_width, epsilon=1e-6, unbiased=False, autocast=False, **self.inherited("stem"))
         self.encoders = [
-            DilatedResidualBlock(width, relative, dtype=policy, name=f"encoder_{i}") for i, width in enumerate(widths)
+            DilatedResidualBlock(width, relative, **self.inherited(f"encoder_{i}")) for i, width in enumerate(widths)
         ]
-        self.sampling = RandomSampling(dtype=policy, name="sampling")
-        self.bottleneck = randla_unit(2 * widths[-1], policy, "bottleneck")
-        self.decoders = [NearestUpsampling(dtype=policy, name=f"decoder_{i}") for i in range(len(widths))]
+        self.sampling = RandomSampling(**self.inherited("sampling"))
+        self.bottleneck = randla_unit(2 * widths[-1], **self.inherited("bottleneck"))
+        self.decoders = [NearestUpsampling(**self.inherited(f"decoder_{i}")) for i in range(len(widths))]
 
     def build(self, input_shape: Mapping[str, Shape]) -> None:
         outputs = [(None, None, 2 * width) for width in self.widths]
@@ -72,15 +87,34 @@ class RandLATrunk(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class SegmentationHead(keras.layers.Layer):
-    """RandLA-Net's classifier: `[batch, points, channels]` to float32 logits `[batch, points, num_classes]`."""
+class SegmentationHead(Block):
+    """RandLA-Net's classifier: units of 64 and 32 channels, dropout, and a linear map.
+
+    Args:
+        num_classes: The number of logits.
+        dropout: The rate before the linear map.
+
+    Call arguments:
+        features: `[batch, points, channels]`.
+        training: Whether dropout acts, and batch norm uses the batch's statistics.
+
+    Returns:
+        Logits `[batch, points, num_classes]`, in float32 under any precision.
+
+    Example:
+        >>> logits = SegmentationHead(13, dtype="mixed_float16")(keras.Input((None, 32)))
+        >>> logits.shape, logits.dtype
+        ((None, None, 13), 'float32')
+    """
 
     def __init__(self, num_classes: int, dropout: float = 0.5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.first = randla_unit(64, self.dtype_policy, "first")
-        self.second = randla_unit(32, self.dtype_policy, "second")
-        self.dropout = PointDropout(dropout, dtype=self.dtype_policy, name="dropout")
-        self.logits = randla_unit(num_classes, "float32", "logits", activation=None, normalize=False)
+        self.first = randla_unit(64, **self.inherited("first"))
+        self.second = randla_unit(32, **self.inherited("second"))
+        self.dropout = PointDropout(dropout, **self.inherited("dropout"))
+        self.logits = randla_unit(
+            num_classes, activation=None, normalize=False, **self.inherited("logits", dtype="float32")
+        )
 
     def build(self, input_shape: Shape) -> None:
         for unit in (self.first, self.second, self.logits):
@@ -90,3 +124,9 @@ class SegmentationHead(keras.layers.Layer):
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         features = self.second(self.first(features, training=training), training=training)
         return self.logits(self.dropout(features, training=training))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return self.logits.compute_output_shape(input_shape)
+
+    def compute_output_spec(self, features: keras.KerasTensor, training: bool = False) -> keras.KerasTensor:
+        return keras.KerasTensor(self.compute_output_shape(features.shape), "float32")

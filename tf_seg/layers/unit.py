@@ -5,19 +5,41 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_seg.errors import TfSegError
 from tf_seg.layers.batch_norm import FUSED_EPSILON, BatchNorm
+from tf_seg.layers.block import Block
 from tf_seg.layers.shapes import Shape, dimensions
 
+# Each must rise with its input, since `fast_forms.max_of_units` takes its maximum first.
 ACTIVATIONS = {"leaky_relu": tf.nn.leaky_relu, "relu": tf.nn.relu, None: tf.identity}
 
 
 @keras.saving.register_keras_serializable("tf_seg")
-class Unit(keras.layers.Layer):
-    """A linear map, batch norm and an activation on the last axis: `[..., channels]` to `[..., width]`.
+class Unit(Block):
+    """One layer of a shared MLP: activation(norm(x W + b)), on the last axis.
 
-    `unit(x)` is `unit.finish(unit.project(x))`. A linear map commutes with a gather and splits over a concatenation,
-    so a caller can `build` the unit, `project` each part once per point, gather and add the results, and `finish` them.
-    The leaky ReLU's slope is 0.2. `epsilon`, `momentum`, `unbiased`, `gain` and `offset` are those of `BatchNorm`.
+    Args:
+        width: The channels of the output.
+        activation: `"leaky_relu"`, whose slope is 0.2, `"relu"` or None.
+        normalize: Whether there is a batch norm.
+        epsilon: As for `BatchNorm`.
+        momentum: As for `BatchNorm`.
+        unbiased: As for `BatchNorm`.
+        gain: As for `BatchNorm`.
+        offset: As for `BatchNorm`.
+        kernel_initializer: A Keras initialiser of W, or its name.
+
+    Call arguments:
+        inputs: `[..., channels]`.
+        training: Whether batch norm uses the batch's statistics, and updates its own.
+
+    Returns:
+        `[..., width]`.
+
+    Example:
+        >>> unit = Unit(1, normalize=False, kernel_initializer="ones")
+        >>> unit(np.float32([[1, 2], [-2, -3]])).numpy().tolist()
+        [[3.0], [-1.0]]
     """
 
     def __init__(
@@ -34,12 +56,13 @@ class Unit(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if activation not in ACTIVATIONS:
+            raise TfSegError(f"activation is {activation!r}. Choose 'leaky_relu', 'relu' or None.")
         self.width = width
         self.activate = ACTIVATIONS[activation]
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self._options = (activation, normalize, epsilon, momentum, unbiased)
-        statistics = (epsilon, momentum, unbiased)
-        self.norm = BatchNorm(*statistics, gain, offset, dtype=self.dtype_policy, name="norm") if normalize else None
+        options = self.inherited("norm", epsilon=epsilon, momentum=momentum, unbiased=unbiased)
+        self.norm = BatchNorm(gain=gain, offset=offset, **options) if normalize else None
 
     def build(self, input_shape: Shape) -> None:
         shape = (input_shape[-1], self.width)
@@ -48,35 +71,30 @@ class Unit(keras.layers.Layer):
         if self.norm:
             self.norm.build((*input_shape[:-1], self.width))
 
-    def matrix(self, training: bool | None) -> tf.Tensor:
-        """The float32 `[channels, width]` matrix of `project`: at inference, batch norm's scale is folded into it."""
-        if self.norm and not self.norm.uses_batch(training):
-            return self.kernel * self.norm.scale()
-        return tf.convert_to_tensor(self.kernel)
-
-    def project(self, inputs: tf.Tensor, training: bool | None, start: int = 0) -> tf.Tensor:
-        """The linear half, without the bias, for the part of the input that begins at channel `start`."""
-        return linear(inputs, self.matrix(training)[start : start + inputs.shape[-1]])
-
-    def finish(self, projected: tf.Tensor, training: bool | None) -> tf.Tensor:
-        """Bias, batch norm and activation, for a sum of projections made with the same `training`."""
-        if self.norm and self.norm.uses_batch(training):
-            outputs = self.norm.call(projected, self.bias.value, training=True)
-        else:
-            shift = self.norm.shift(self.bias.value) if self.norm else self.bias
-            outputs = projected + tf.cast(shift, projected.dtype)
-        return self.activate(tf.cast(outputs, self.compute_dtype))
-
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.finish(linear(inputs, self.matrix(training)), training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.width)
 
-    def get_config(self) -> dict[str, Any]:
-        options = zip(("activation", "normalize", "epsilon", "momentum", "unbiased"), self._options, strict=True)
-        initializer = keras.initializers.serialize(self.kernel_initializer)
-        return {**super().get_config(), "width": self.width, **dict(options), "kernel_initializer": initializer}
+    def matrix(self, training: bool | None) -> tf.Tensor:
+        """W, `[channels, width]`. At inference, batch norm's scale is folded into it."""
+        if self.norm and not self.batch_norm(training):
+            return self.kernel * self.norm.scale()
+        return tf.convert_to_tensor(self.kernel)
+
+    def finish(self, product: tf.Tensor, training: bool | None) -> tf.Tensor:
+        """Bias, batch norm and activation, for a product with the `matrix` of the same `training`."""
+        if norm := self.batch_norm(training):
+            outputs = norm.normalize_batch(product, self.bias.value)
+        else:
+            shift = self.norm.shift(self.bias.value) if self.norm else self.bias
+            outputs = product + tf.cast(shift, product.dtype)
+        return self.activate(tf.cast(outputs, self.compute_dtype))
+
+    def batch_norm(self, training: bool | None) -> BatchNorm | None:
+        """The norm, if this call has one that uses the batch's statistics."""
+        return self.norm if self.norm and self.norm.uses_batch(training) else None
 
 
 def linear(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
@@ -85,7 +103,7 @@ def linear(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     return tf.reshape(product, [*dimensions(inputs)[:-1], matrix.shape[-1]])
 
 
-def randla_unit(width: int, dtype: keras.DTypePolicy | str, name: str, fan: int | None = None, **options: Any) -> Unit:
+def randla_unit(width: int, fan: int | None = None, **options: Any) -> Unit:
     """A unit that starts as RandLA-Net's do: truncated normal weights of variance 2 / `fan`, by default 2 / `width`."""
     initializer = keras.initializers.TruncatedNormal(stddev=(2 / (fan or width)) ** 0.5)
-    return Unit(width, kernel_initializer=initializer, dtype=dtype, name=name, **options)
+    return Unit(width, kernel_initializer=initializer, **options)

@@ -27,10 +27,27 @@ SETTLED_UPDATES = 1e6
 
 
 def import_checkpoint(prefix: str | Path, ratios: Sequence[int] | None = None, neighbors: int = 16) -> RandLANet:
-    """The RandLA-Net or GA-Net in a checkpoint, given as its prefix, one of its files, or its folder.
+    """Reads a TensorFlow 1 checkpoint of the original RandLA-Net or GA-Net program.
 
-    The kind, widths, features and classes come from the checkpoint. It does not record `ratios` or `neighbors`; their
-    defaults are the original's. A folder gives its latest snapshot.
+    The kind of network, its widths, and the numbers of features and classes come from the checkpoint.
+
+    Args:
+        prefix: The checkpoint's prefix, one of its files, or its folder, which means the latest snapshot.
+        ratios: Each level's sampling ratio, which a checkpoint does not record. The default is the original's:
+            4, 4, 4, 4, 2 for five levels, and 4, 4, 4, 4 for four.
+        neighbors: The neighbours of each point, which it does not record either.
+
+    Returns:
+        A `RandLANet`, or a `GANet` with `authors_code=True`, that holds the checkpoint's weights.
+
+    Raises:
+        TfSegError: The checkpoint is absent or damaged, or not that of the authors' unmodified network.
+
+    Example:
+        >>> model = tf_seg.import_checkpoint("snapshots/snap-500")  # doctest: +SKIP
+        >>> tf_seg.import_checkpoint("snap-1")
+        Traceback (most recent call last):
+        tf_seg.errors.TfSegError: snap-1.index does not exist. Give a checkpoint's prefix, such as snapshots/snap-500.
     """
     prefix = _find_prefix(Path(prefix))
     arrays = _read(prefix)

@@ -1,12 +1,12 @@
-"""The layers of RandLA-Net and GA-Net against their equations, written out literally."""
+"""What the layers promise beyond their equations."""
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_seg import layers
-from tf_seg.layers.softmax_pool import softmax_pool
+from tf_seg import TfSegError, layers
+from tf_seg.layers.nesting import all_layers, sublayers
 
 RANDOM = np.random.default_rng(0)
 
@@ -24,56 +24,7 @@ def assert_close(actual, expected, tolerance=1e-4):
         np.testing.assert_allclose(tf.convert_to_tensor(left), tf.convert_to_tensor(right), atol=tolerance)
 
 
-def with_gradients(function, *inputs):
-    with tf.GradientTape() as tape:
-        tape.watch(inputs)
-        outputs = function(*inputs)
-        loss = tf.reduce_sum(tf.sin(outputs))
-    return outputs, tape.gradient(loss, inputs)
-
-
 XYZ, FEATURES, NEIGHBORS = normal(2, 12, 3), normal(2, 12, 4), indices(12, 2, 12, 5)
-PYRAMID = {"xyz": XYZ, "neighbors_0": NEIGHBORS, "pool_0": NEIGHBORS[:, :3], "parents_0": indices(3, 2, 12)}
-CASES = {
-    layers.BatchNorm: ({"epsilon": 0.1, "unbiased": False}, [FEATURES]),
-    layers.Unit: ({"width": 3, "activation": "relu", "kernel_initializer": keras.initializers.HeNormal()}, [FEATURES]),
-    layers.LocalSpatialEncoding: ({"width": 4}, [XYZ, NEIGHBORS]),
-    layers.AttentivePooling: ({"width": 6}, [FEATURES, normal(2, 12, 5, 3), NEIGHBORS]),
-    layers.DilatedResidualBlock: ({"width": 4}, [FEATURES, XYZ, NEIGHBORS]),
-    layers.RandomSampling: ({}, [FEATURES, PYRAMID["pool_0"]]),
-    layers.NearestUpsampling: ({}, [FEATURES, normal(2, 3, 6), PYRAMID["parents_0"]]),
-    layers.RandLATrunk: ({"widths": (4,)}, [{"features": FEATURES, **PYRAMID}]),
-    layers.SegmentationHead: ({"num_classes": 3, "dropout": 0.1}, [FEATURES]),
-    layers.PointIndependentAttention: ({}, [FEATURES]),
-    layers.GroupAttention: ({}, [normal(2, 3, 4, 4)]),
-    layers.RandomCrossAttention: ({"group_size": 5, "aligned": False}, [FEATURES]),
-    layers.PointAdaptiveAggregation: ({"authors_code": True}, [FEATURES, normal(2, 12, 4)]),
-}
-
-
-@pytest.mark.parametrize("kind", CASES, ids=lambda kind: kind.__name__)
-def test_a_layer_survives_a_keras_file_under_mixed_precision(kind, tmp_path):
-    options, inputs = CASES[kind]
-    layer = kind(**options, dtype="mixed_bfloat16")
-    symbols = keras.tree.map_structure(lambda tensor: keras.Input(tensor.shape[1:], dtype=tensor.dtype.name), inputs)
-    model = keras.Model(keras.tree.flatten(symbols), layer(*symbols))
-    inputs = keras.tree.flatten(inputs)
-    model(inputs, training=True)
-    model.save(tmp_path / "layer.keras")
-
-    outputs = keras.saving.load_model(tmp_path / "layer.keras")(inputs)
-
-    assert outputs.dtype == (tf.float32 if kind is layers.SegmentationHead else tf.bfloat16)
-    assert all(weight.dtype == "float32" for weight in layer.weights)
-    np.testing.assert_array_equal(tf.cast(outputs, tf.float32), tf.cast(model(inputs), tf.float32))
-
-
-def test_batch_norm_has_the_outputs_and_gradients_of_its_formula():
-    def literal(values):
-        return tf.nn.batch_normalization(values, *tf.nn.moments(values, [0, 1]), None, None, 1e-3)
-
-    values, norm = normal(3, 7, 4) * 2 + 5, layers.BatchNorm(epsilon=1e-3)
-    assert_close(with_gradients(lambda x: norm(x, training=True), values), with_gradients(literal, values))
 
 
 def test_batch_norm_averages_its_batches_exactly_after_a_reset():
@@ -84,15 +35,6 @@ def test_batch_norm_averages_its_batches_exactly_after_a_reset():
         norm(batch, training=True)
     assert_close(norm.moving_mean, np.mean(batches, (0, 1)))
     assert_close(norm.moving_variance, np.var(batches, 1, ddof=1).mean(0))
-
-
-def test_a_frozen_unit_neither_uses_nor_keeps_the_batchs_statistics():
-    unit = layers.Unit(3)
-    unit(FEATURES, training=True)
-    unit.trainable = False
-    before, other = unit.get_weights(), FEATURES * 3 + 1
-    assert_close(unit(other, training=True), unit(other), 0)
-    assert_close(unit.get_weights(), before, 0)
 
 
 def test_after_one_batch_a_unit_infers_what_it_trained():
@@ -125,18 +67,6 @@ def test_mixed_precision_keeps_small_offsets_far_from_the_origin():
         layer.build(xyz.shape, NEIGHBORS.shape)
     mixed.set_weights(exact.get_weights())
     assert_close(tf.cast(mixed(xyz, NEIGHBORS, training=True), tf.float32), exact(xyz, NEIGHBORS, training=True), 0.03)
-
-
-@pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("values_shape", [(12, 3), (12, 5, 3)])
-def test_softmax_pool_has_the_outputs_and_gradients_of_its_formula_at_large_scores(training, values_shape):
-    def literal(values, point_scores, edge_scores):
-        weights = tf.nn.softmax(tf.gather(point_scores, NEIGHBORS[0]) + edge_scores, axis=1)
-        return tf.reduce_sum(weights * (values if len(values.shape) == 3 else tf.gather(values, NEIGHBORS[0])), 1)
-
-    inputs = normal(*values_shape), normal(12, 3) + 200, normal(12, 5, 3)
-    actual = with_gradients(lambda *inputs: softmax_pool(*inputs, NEIGHBORS[0], training), *inputs)
-    assert_close(actual, with_gradients(literal, *inputs))
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
@@ -178,8 +108,24 @@ def test_cross_attention_keeps_rows_with_their_points_unless_told_otherwise(alig
     assert np.allclose(moved, expected, rtol=0, atol=1e-10) == aligned
 
 
-def test_aggregation_is_the_softmax_of_equation_5():
-    layer, context = layers.PointAdaptiveAggregation(), normal(2, 12, 4)
-    outputs = layer(context, FEATURES)
-    weights = tf.nn.softmax(tf.concat([layer.context_score(context), layer.feature_score(FEATURES)], -1))
-    assert_close(outputs, weights[..., :1] * context + weights[..., 1:] * FEATURES)
+def test_dropout_shares_its_mask_along_a_noise_shape():
+    outputs = layers.PointDropout(0.5, noise_shape=(1, 64), seed=0)(tf.ones((9, 64)), training=True).numpy()
+    assert set(outputs[0]) == {0, 2}
+    assert (outputs == outputs[0]).all()
+
+
+def test_an_activation_that_may_not_be_monotonic_is_refused():
+    with pytest.raises(TfSegError, match="activation is 'gelu'"):
+        layers.Unit(3, "gelu")
+
+
+def test_sublayers_are_found_in_any_attribute_in_the_order_of_their_variables():
+    outer, stranger = keras.Layer(), layers.BatchNorm()
+    outer.late = None
+    outer.early = {"stack": [keras.Sequential([layers.Unit(2, name="unit")], name="early")]}
+    outer.late = layers.BatchNorm(name="late")
+    object.__setattr__(outer, "only_referred_to", stranger)
+    for layer in (outer.early["stack"][0], outer.late, stranger):
+        layer.build((None, 2))
+    assert [layer.name for layer in sublayers(outer)] == ["early", "late"]
+    assert [layer.name for layer in all_layers(outer)[1:]] == ["early", "unit", "norm", "late"]
