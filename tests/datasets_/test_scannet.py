@@ -91,6 +91,7 @@ def test_the_first_point_of_each_voxel_decides_per_voxel_accuracy():
     assert voxel_tally(np.c_[x + 8, y - 4, 0 * x], truth, predicted, 1.0) == (3, 4)
 
 
+@pytest.mark.usefixtures("one_segmenter")
 def test_attan_trains_on_columns_and_submits_an_id_for_each_vertex(root, tmp_path_factory):
     out = tmp_path_factory.mktemp("scannet")
     walls = {f"scene07{n}_00": write_scannet(root / f"scans_test/scene07{n}_00", 700 + n, n, False) for n in (10, 11)}

@@ -64,6 +64,7 @@ def test_labels_of_another_length_are_refused_with_both_counts(tmp_path, count):
         list(read_scan(tmp_path / "scan.txt", tmp_path / "scan.labels"))
 
 
+@pytest.mark.usefixtures("one_segmenter")
 def test_the_submission_gives_each_point_of_both_challenges_its_label_in_order(root, tmp_path_factory, tiny):
     out = tmp_path_factory.mktemp("semantic3d")
     longer = {"steps_per_epoch": 30, "validation_steps": 1, "vote_threshold": 0.1}

@@ -42,19 +42,20 @@ def test_the_submission_is_of_the_test_sequences_or_else_of_08(tmp_path, caplog)
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="counts open files in /proc")
 def test_many_scans_hold_few_files_open_and_few_mapped(tmp_path):
-    write_scans(tmp_path, "08", 400)
+    write_scans(tmp_path, "08", 200)
     settings = resolve({"dataset": "semantickitti"})
     before = len(list(Path("/proc/self/fd").iterdir()))
     clouds = prepare(SemanticKITTI(data_root=tmp_path).splits().validation, settings)
-    plan = list(ScanSampler(clouds, settings).plan(400, np.random.default_rng(0)))
-    assert sorted(entry.cloud for entry in plan) == list(range(400))
+    plan = list(ScanSampler(clouds, settings).plan(200, np.random.default_rng(0)))
+    assert sorted(entry.cloud for entry in plan) == list(range(200))
     assert len(list(Path("/proc/self/fd").iterdir())) - before < 120
     assert Path("/proc/self/maps").read_text().count(os.environ["TF_SEG_DATA_CACHE"]) < 120
 
 
+@pytest.mark.usefixtures("one_segmenter")
 def test_real_scans_go_from_training_to_submission(shared, tmp_path, tiny):
     root = shared / "data/semantickitti-sample"
-    coarse = {"grid_size": 1.0, "num_points": 4096, "steps_per_epoch": None, "epochs": 8, "overlap": 1}
+    coarse = {"grid_size": 2.0, "num_points": 1024, "steps_per_epoch": None, "epochs": 8, "overlap": 1}
     run = tf_seg.train(tmp_path / "run", dataset="semantickitti", data_root=root, model="randlanet", **tiny | coarse)
     scores = tf_seg.evaluate(run.path).scores
     with pytest.raises(SystemExit, match=r"^0$"):

@@ -94,27 +94,22 @@ def test_only_the_class_changes_in_each_point_format(tmp_path, point_format, suf
     assert anatomy(result) == anatomy(source)
 
 
-@pytest.mark.parametrize("name", REAL[:-1])
-def test_only_the_class_changes_in_real_tiles(shared, tmp_path, name):
-    source = shared / "data" / name
-    reader, result = open_cloud(source), tmp_path / source.name
-    write_labelled(reader, result, codes(reader))
-    point_format = source.read_bytes()[104] & 0x3F
-    assert np.array_equal(records(result), with_classes(records(source), point_format, codes(reader)))
-    assert anatomy(result) == anatomy(source)
-
-
 @pytest.mark.parametrize("name", REAL)
-def test_added_dimensions_follow_the_untouched_record(shared, tmp_path, name):
+def test_real_tiles_change_only_in_their_class_or_their_added_dimensions(shared, tmp_path, name):
     source = shared / "data" / name
-    reader, result = open_cloud(source), tmp_path / source.name
-    score = np.linspace(0, 1, reader.count, dtype=np.float32)
-    write_labelled(reader, result, codes(reader), field="predicted", extra={"score": score})
-    before, after = records(source), laspy.read(result)
+    reader, result, before = open_cloud(source), tmp_path / source.name, records(source)
+    labels, score = codes(reader), np.linspace(0, 1, reader.count, dtype=np.float32)
+    write_labelled(reader, result, labels, field="predicted", extra={"score": score})
+    after = laspy.read(result)
     assert np.array_equal(after.points.array.view(np.uint8).reshape(len(before), -1)[:, :-5], before)
-    assert np.array_equal(after["predicted"], codes(reader))
+    assert np.array_equal(after["predicted"], labels)
     assert np.array_equal(after["score"], score)
     assert open_cloud(result).fields == (*reader.fields, "predicted", "score")
+
+    if not name.endswith(".copc.laz"):  # The offsets in an octree move.
+        write_labelled(reader, result, labels)
+        assert np.array_equal(records(result), with_classes(before, source.read_bytes()[104] & 0x3F, labels))
+        assert anatomy(result) == anatomy(source)
 
 
 @pytest.mark.skipif(not shutil.which("pdal"), reason="PDAL is not installed")
