@@ -3,9 +3,11 @@
 import re
 from importlib import metadata
 
+import tf_seg
 from tf_seg import runtime
 
 runtime.set_defaults()
+vars(tf_seg).update({name: getattr(tf_seg, name) for name in tf_seg.__all__})  # autodoc sees no lazy name.
 
 project = "tf-seg"
 release = metadata.version(project)
@@ -34,7 +36,6 @@ html_show_copyright = False
 html_copy_source = False
 html_static_path = ["wide.css"]
 html_css_files = ["wide.css"]
-smartquotes = False  # They would make a dash of an option's two hyphens.
 
 
 def add_contents(app, page, source):
@@ -45,5 +46,26 @@ def add_contents(app, page, source):
         source[0] += contents.format("Manual", "\n".join(pages)) + contents.format("API reference", "docs/api/*")
 
 
+def keep_colons(app, kind, name, member, options, lines):
+    """Napoleon takes all before a colon in a property's first line for its type, so an empty comment goes first."""
+    if kind in ("property", "attribute") and lines:
+        lines[:0] = ["..", ""]
+
+
+def simplify_signature(app, kind, name, member, options, signature, result):
+    """Sphinx cannot parse a signature with a dataclass's `<factory>`, or with the limits of pydantic's fields."""
+    if hasattr(member, "model_fields"):
+        return "(**fields)", result
+    return signature and signature.replace("<factory>", "..."), result
+
+
+def require_public_names(app, environment):
+    if missing := {f"tf_seg.{name}" for name in tf_seg.__all__} - environment.domains["py"].objects.keys():
+        raise LookupError(f"The API reference lacks {sorted(missing)}.")
+
+
 def setup(app):
     app.connect("source-read", add_contents)
+    app.connect("autodoc-process-docstring", keep_colons, priority=0)
+    app.connect("autodoc-process-signature", simplify_signature)
+    app.connect("env-check-consistency", require_public_names)
