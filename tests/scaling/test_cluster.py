@@ -64,7 +64,7 @@ def test_only_the_chief_writes_and_not_before_a_late_worker_has_found_the_folder
 
 def test_a_job_whose_worker_was_killed_resumes_unless_the_workers_see_different_checkpoints(cluster):
     folder = cluster[0]
-    assert "--resume" in cluster[1][2]["error"]
+    assert "`resume=True`" in cluster[1][2]["error"]
     (first_epoch,) = Run.open(folder / "ganet").read_history()
     with exclusive(folder / "attan"):
         jobs = ["ganet:resume", "ganet:resume", "attan"], ["ganet:elsewhere", "ganet:resume", "attan"]
