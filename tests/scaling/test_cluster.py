@@ -31,7 +31,10 @@ def cluster(tmp_path_factory):
     """Two jobs of one step, the second with a worker that comes late, and then a job whose worker is killed."""
     folder = tmp_path_factory.mktemp("cluster")
     statuses, (chief, worker), log = run_workers(
-        folder, "first", ["frozen-ganet", "frozen-attan", "ganet"], ["frozen-ganet", "frozen-attan:late", "ganet:die"]
+        folder,
+        "first",
+        ["frozen-ganet", "frozen-attan", "perceptron"],
+        ["frozen-ganet", "frozen-attan:late", "perceptron:die"],
     )
     assert statuses[1] == -signal.SIGKILL, log
     return folder, chief, worker
@@ -40,8 +43,8 @@ def cluster(tmp_path_factory):
 @pytest.mark.parametrize(("index", "job"), [(0, "frozen-ganet"), (1, "frozen-attan")])
 def test_two_workers_split_the_batch_of_one_device_and_get_its_gradient(cluster, tmp_path, index, job):
     chief, worker, alone = cluster[1][index], cluster[2][index], replica.train(tmp_path / "run", job)
-    assert (chief["seeds"], worker["seeds"]) == (alone["seeds"][::2], alone["seeds"][1::2])
-    assert len(set(alone["seeds"])) == 4
+    assert (chief["crops"], worker["crops"]) == (alone["crops"][::2], alone["crops"][1::2])
+    assert len(np.unique(alone["crops"], axis=0)) == 4
     assert chief["state"] == worker["state"]
     gradient = np.array(alone["gradient"])
     assert np.count_nonzero(gradient) > gradient.size / 4
@@ -65,9 +68,12 @@ def test_only_the_chief_writes_and_not_before_a_late_worker_has_found_the_folder
 def test_a_job_whose_worker_was_killed_resumes_unless_the_workers_see_different_checkpoints(cluster):
     folder = cluster[0]
     assert "`resume=True`" in cluster[1][2]["error"]
-    (first_epoch,) = Run.open(folder / "ganet").read_history()
+    (first_epoch,) = Run.open(folder / "perceptron").read_history()
     with exclusive(folder / "attan"):
-        jobs = ["ganet:resume", "ganet:resume", "attan"], ["ganet:elsewhere", "ganet:resume", "attan"]
+        jobs = (
+            ["perceptron:resume", "perceptron:resume", "attan"],
+            ["perceptron:elsewhere", "perceptron:resume", "attan"],
+        )
         statuses, (chief, worker), log = run_workers(folder, "second", *jobs)
     assert statuses == [0, 0], log
     assert "workers differ" in chief[0]["error"]
@@ -76,7 +82,7 @@ def test_a_job_whose_worker_was_killed_resumes_unless_the_workers_see_different_
     assert "another job" in worker[2]["error"]
     assert chief[1]["epochs"] == worker[1]["epochs"] == [1, 2]
     assert chief[1]["state"] == worker[1]["state"]
-    history = Run.open(folder / "ganet").read_history()
+    history = Run.open(folder / "perceptron").read_history()
     np.testing.assert_equal(history[0], first_epoch)
     assert len(history) == 3
 
