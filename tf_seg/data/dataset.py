@@ -5,7 +5,6 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 from urllib.parse import unquote_to_bytes
@@ -18,6 +17,7 @@ from tf_seg.io import Cloud, Reader
 from tf_seg.io.formats.text.rows import Dialect, write_rows
 from tf_seg.io.reader import CHUNK_SIZE
 from tf_seg.settings.parsing import require_known, validate
+from tf_seg.settings.plugins import installed
 from tf_seg.settings.schema import ExperimentSettings, Mark, Schema, ValidationSettings
 
 _URI = "file://"
@@ -252,7 +252,7 @@ class Dataset(Schema):
 
 def dataset_class(name: str) -> type[Dataset]:
     """The class that is registered under a name."""
-    registered = entry_points(group="tf_seg.datasets")
+    registered = installed("tf_seg.datasets")
     require_known(name, registered.names, f"a dataset ({', '.join(sorted(registered.names))})")
     return registered[name].load()
 

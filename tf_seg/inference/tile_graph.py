@@ -74,7 +74,7 @@ class TileGraph:
             rows = draw(find_members(voxels.xyz, boxes, center, settings), size, plan.seeds[index], plan.parts[index])
             xyz, columns = (tf.gather(tensor, pad_first(rows, settings)) for tensor in (voxels.xyz, voxels.columns))
             framed = frame(xyz, center, settings)
-            features = tf.concat([framed, encode(self.run, xyz, columns, room)], axis=1)
+            features = tf.concat([framed, encode(xyz, columns, room, settings, self.run.scaling)], axis=1)
             values = self.network(network_inputs(self.geometry, framed, features, size))[0, : tf.size(rows)]
             values = values if smoothing is None else self.activation(values)
             values = tf.pad(values, [[0, 0], [0, 1]], constant_values=1)  # The last column sums the weights.

@@ -54,7 +54,7 @@ def batches(
         seen = moved = frame(xyz, center, settings)
         if training:
             moved, columns = augment.move(seen, seed, settings), augment.disturb(columns, seed, settings)
-        features = tf.concat([moved, encode(run, xyz, columns, boxes)], axis=1)
+        features = tf.concat([moved, encode(xyz, columns, boxes, settings, run.scaling)], axis=1)
         inputs = network_inputs(geometry, moved if settings.augment_geometry else seen, features, size)
         labels = tf.pad(labels, [[0, size - tf.size(labels)]], constant_values=IGNORED)
         return {name: tensor[0] for name, tensor in inputs.items()}, tf.ensure_shape(labels, [size])

@@ -1,13 +1,12 @@
 """From the voxels of one crop to the network's inputs. Training and inference share this graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import tensorflow as tf
 
 from tf_seg.models.padding import cycle
-from tf_seg.settings import Run
 from tf_seg.settings.features import SHAPES, column_names, column_slices
-from tf_seg.settings.schema import CropSettings, InputSettings
+from tf_seg.settings.schema import CropSettings, FeatureSettings, InputSettings
 
 Geometry = Callable[[tf.Tensor, int], dict[str, tf.Tensor]]
 
@@ -18,16 +17,21 @@ def frame(xyz: tf.Tensor, center: tf.Tensor, settings: InputSettings) -> tf.Tens
     return (xyz - center * axes) / settings.unit
 
 
-def encode(run: Run, xyz: tf.Tensor, columns: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
+def encode(
+    xyz: tf.Tensor,
+    columns: tf.Tensor,
+    boxes: tf.Tensor,
+    settings: FeatureSettings,
+    scaling: Mapping[str, tuple[float, float]],
+) -> tf.Tensor:
     """Every feature but the coordinates, on a scale near 1. `boxes` together span the whole cloud."""
-    settings = run.settings
     encoded = [columns[:, :0]]
     for feature, where in column_slices(settings.features).items():
         values = columns[:, where]
         if feature == "returns":  # A file without returns holds zeros, and so reads as single returns.
             values = tf.clip_by_value(values - 1, 0, 4) / 2
         elif feature != "color":
-            mean, deviation = run.scaling[feature]
+            mean, deviation = scaling[feature]
             values = (values - mean) / deviation
         encoded.append(values)
     end = settings.num_columns - len(SHAPES) * settings.shape

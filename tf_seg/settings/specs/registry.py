@@ -5,11 +5,12 @@ No name ever imports anything but an entry point, so a run cannot bring code wit
 """
 
 import sys
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from typing import Any
 
 from tf_seg.errors import TfSegError
 from tf_seg.settings.parsing import require_known
+from tf_seg.settings.plugins import installed
 from tf_seg.settings.specs.built_in import BUILT_IN, with_adversary
 from tf_seg.settings.specs.constructors import fitted_spec
 from tf_seg.settings.specs.spec import ModelSpec
@@ -21,7 +22,7 @@ _unpackaged: dict[str, type] = {}
 def register(model: type) -> None:
     """Makes a class of one's own known by its bare name, in place of any earlier one of that name."""
     path = f"{model.__module__}:{model.__qualname__}"
-    if not _is_built_in(path) and all(point.value != path for point in entry_points(group=_GROUP)):
+    if not _is_built_in(path) and all(point.value != path for point in installed(_GROUP)):
         _unpackaged[model.__name__] = model
 
 
@@ -31,7 +32,7 @@ def model_name(model: str | type) -> str:
         return model
     if not isinstance(model, type) or not hasattr(model, "spec"):
         raise TfSegError(f"model={model} is neither the name of a model nor a subclass of SegmentationModel.")
-    points = entry_points(group=_GROUP)
+    points = installed(_GROUP)
     if point := next((point for point in points if point.module in sys.modules and point.load() is model), None):
         return point.name
     if _is_built_in(model.__module__):
@@ -61,7 +62,7 @@ def model_spec(name: str, adversarial: bool = False) -> ModelSpec:
 
 def _entry_point(name: str) -> EntryPoint | None:
     """The entry point that serves `name`, or None where an unpackaged class does."""
-    points = entry_points(group=_GROUP)
+    points = installed(_GROUP)
     if name in points.names:
         return points[name]
     if name in _unpackaged:
