@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from tf_seg.models import build_model as build_model
     from tf_seg.models.tf1_import import import_checkpoint as import_checkpoint
     from tf_seg.report.view import view as view
-    from tf_seg.training.job import prepare as prepare
-    from tf_seg.training.job import train as train
+    from tf_seg.training.entry import prepare as prepare
+    from tf_seg.training.entry import train as train
     from tf_seg.training.task import Task as Task
     from tf_seg.tuning.hypermodel import HyperModel as HyperModel
     from tf_seg.tuning.search import tune as tune
@@ -34,9 +34,9 @@ _MODULES = {
     "import_checkpoint": "models.tf1_import",
     "load": "inference.segmenter",
     "predict_files": "inference.survey.predict_files",
-    "prepare": "training.job",
+    "prepare": "training.entry",
     "read_cloud": "io",
-    "train": "training.job",
+    "train": "training.entry",
     "tune": "tuning.search",
     "view": "report.view",
     "write_cloud": "io",

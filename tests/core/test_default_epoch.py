@@ -4,7 +4,7 @@ from scipy import stats
 
 import tf_seg
 from tf_seg.settings import Run, Settings
-from tf_seg.training.epochs import is_clearly_better, settles
+from tf_seg.training.best_epoch import is_clearly_better, settles
 from tf_seg.training.trainer import Trainer
 from tf_seg.training.validation import Validation
 

@@ -15,7 +15,7 @@ from tf_seg.errors import TfSegError
 from tf_seg.pipeline import cache
 from tf_seg.settings import Run
 from tf_seg.settings.run import read_arrays, write_arrays
-from tf_seg.training import folds, job
+from tf_seg.training import entry, folds
 from tf_seg.training.configure import resolve
 from tf_seg.training.folder import exclusive
 from tf_seg.training.trainer import Trainer
@@ -111,7 +111,7 @@ def test_a_run_that_was_finished_while_another_job_read_its_files_is_kept(tmp_pa
         shutil.copytree(STORED / "format-2/attan", tmp_path / "run")
         return Demo()
 
-    monkeypatch.setattr(job, "open_dataset", slow)
+    monkeypatch.setattr(entry, "open_dataset", slow)
     with pytest.raises(TfSegError, match=r"another `out`"):
         tf_seg.train(tmp_path / "run", resume, **ROOMS)
     assert contents(tmp_path / "run").items() >= contents(STORED / "format-2/attan").items()

@@ -43,12 +43,15 @@ def passes(data, count):
     return [np.concatenate([inputs["features"] for inputs, _ in data]) for _ in range(count)]
 
 
-def test_training_batches_are_new_in_each_pass_and_validation_batches_the_same(task):
+def test_training_batches_are_new_in_each_pass_and_validation_batches_the_same(chosen):
+    task = tf_seg.prepare(**chosen)
     model = task.build_model()
     training, validation = task.batches("train", model), task.batches("val", model)
     assert (len(training), len(validation)) == (2, 1)
-    first, second = passes(training, 2)
-    assert first.shape == (4, 512, task.num_features) and not np.array_equal(first, second)
+    first, second, third = *passes(training, 2), *passes(task.batches("train", model), 1)
+    assert first.shape == (4, 512, task.num_features)
+    assert len({each.tobytes() for each in (first, second, third)}) == 3
+    np.testing.assert_array_equal(passes(task.batches("train", model, first_epoch=0), 1)[0], first)
     np.testing.assert_array_equal(*passes(validation, 2))
 
 
@@ -116,20 +119,39 @@ def test_a_stock_random_search_tunes_a_build_function_on_the_batches(task, tmp_p
     assert task.save(tuner.get_best_models()[0], tmp_path / "best").settings.model_options["shift"] == 0
 
 
-def test_early_stopping_ends_a_training_at_its_best_epoch_which_a_checkpoint_holds(chosen, tmp_path, monkeypatch):
+@pytest.fixture
+def scripted(chosen, tmp_path, monkeypatch):
+    """Trains with weights that hold their epoch's number. The mIoU is best in epoch 2, and the loss in epoch 1."""
+
     def train_epoch(self, epoch, listeners):
         self.model.head.logits.bias.assign([epoch + 1] * 7)
         return {"loss": 1.0}
 
-    hits = iter([50, 90, 89, 88])
+    scores = iter([(50, 1.0), (90, 2.0), (89, 3.0), (88, 4.0)])
+
+    def validate(self):
+        hits, loss = next(scores)
+        return 1 + hits * np.eye(7, dtype=int)[None], loss
+
     monkeypatch.setattr(Trainer, "_train_epoch", train_epoch)
-    monkeypatch.setattr(Validation, "__call__", lambda _: (1 + next(hits) * np.eye(7, dtype=int)[None], 1.0))
+    monkeypatch.setattr(Validation, "__call__", validate)
+    return lambda *callbacks, **more: tf_seg.train(tmp_path / "run", callbacks=callbacks, **chosen | more)
+
+
+def test_early_stopping_ends_a_training_at_its_best_epoch_which_a_checkpoint_holds(scripted, tmp_path):
     stop = keras.callbacks.EarlyStopping("val_miou", mode="max", patience=2)
     keep = keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", "val_miou", mode="max", save_best_only=True)
-    run = tf_seg.train(tmp_path / "run", callbacks=[stop, keep], **chosen | {"epochs": 9, "schedule": "cosine"})
+    run = scripted(stop, keep, epochs=9, schedule="cosine")
     assert len(run.read_history()) == 4
-    assert tf_seg.load(run.path).model.head.logits.bias[0] == 2
+    assert run.read_named_weights()["head/logits/bias"][0] == 2
     assert keras.models.load_model(tmp_path / "best.keras").head.logits.bias[0] == 2
+
+
+def test_the_weights_and_the_rate_that_callbacks_leave_behind_are_saved(scripted):
+    restore = keras.callbacks.EarlyStopping(patience=9, restore_best_weights=True)
+    run = scripted(restore, keras.callbacks.ReduceLROnPlateau(factor=0.5, patience=2), epochs=3, learning_rate=0.5)
+    assert run.read_named_weights()["head/logits/bias"][0] == 1
+    assert run.read_checkpoint()[1]["learning_rate:0"] == 0.25
 
 
 def test_a_callback_sets_the_learning_rate_of_train_and_sees_the_weights_that_are_saved(chosen, tmp_path):

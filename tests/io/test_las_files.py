@@ -74,7 +74,7 @@ def with_classes(rows, point_format, labels):
 
 
 def codes(reader):
-    return np.random.default_rng(0).integers(0, reader.max_code + 1, reader.count)
+    return np.random.default_rng(0).integers(0, reader.code_range(reader.label_field)[1] + 1, reader.count)
 
 
 def patch(path, offset, form, *values):
@@ -88,7 +88,7 @@ def patch(path, offset, form, *values):
 def test_only_the_class_changes_in_each_point_format(tmp_path, point_format, suffix):
     source, result = noise(tmp_path / f"in{suffix}", point_format), tmp_path / f"out{suffix}"
     reader = open_cloud(source)
-    assert reader.max_code == (31 if point_format < 6 else 255)
+    assert reader.code_range(reader.label_field)[1] == (31 if point_format < 6 else 255)
     write_labelled(reader, result, codes(reader))
     assert np.array_equal(records(result), with_classes(records(source), point_format, codes(reader)))
     assert anatomy(result) == anatomy(source)

@@ -117,6 +117,13 @@ def test_a_learning_rate_callback_reaches_the_adversary():
     assert model.adversary_optimizer.beta_1 == 0.5
 
 
+@pytest.mark.parametrize(("epochs", "warned"), [(2, True), (3, False)])
+def test_a_training_that_ends_within_the_pretraining_is_told_so(compiled, caplog, epochs, warned):
+    model = compiled[0]
+    keras.callbacks.CallbackList(model.callbacks(), model=model, epochs=epochs).on_train_begin()
+    assert ("adversary will never run" in caplog.text) == warned
+
+
 def test_real_and_fake_look_alike_at_ignored_points_and_are_noisy_elsewhere(compiled):
     model = compiled[0]
     labels = batch(model, 32)[1]

@@ -200,3 +200,14 @@ def test_a_subclass_can_add_to_compute_loss_and_a_metric_can_be_named_or_a_funct
     logs = model.fit(tf.data.Dataset.from_tensors((inputs, labels)).repeat(2), shuffle=False, verbose=0).history
     found = [logs[name][0] for name in ("loss", "sparse_categorical_crossentropy", "of_class_0")]
     np.testing.assert_allclose(found, [expected + 1, expected, np.mean(labels[labels >= 0] == 0)], rtol=1e-5)
+
+
+def test_labels_may_be_a_column_but_not_one_hot_and_one_that_is_no_class_shows():
+    model, inputs, labels = steady("pointwise")
+    model.compile(Adam(0.0, gradient_accumulation_steps=2), run_eagerly=True)
+    expected = entropy(labels, model(inputs).numpy())
+    for step in (model.train_on_batch, model.train_on_batch, model.test_on_batch):
+        assert step(inputs, labels[..., None])[0] == pytest.approx(expected, rel=1e-5)
+    assert np.isnan(model.test_on_batch(inputs, labels + 1)[0])
+    with pytest.raises(TfSegError, match="not one-hot"):
+        model.train_on_batch(inputs, np.eye(CLASSES)[labels])

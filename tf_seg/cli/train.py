@@ -44,7 +44,7 @@ def train(
     if not ({"dataset", "train"} & chosen.keys() or (resume and out)):
         raise TfSegError("Say what to train on: --dataset s3dis, --dataset demo, or --train FILES.")
     from tf_seg.progress import console
-    from tf_seg.training.job import run_training
+    from tf_seg.training.entry import run_training
 
     out = out or Path("runs", f"{chosen.get('dataset', 'files')}-{chosen.get('model', 'ganet')}")
     run_training(out, chosen, resume, init_from)

@@ -202,11 +202,6 @@ class Reader(ABC):
         first = next(self.tables(_FIRST_POINTS), {name: np.empty(0)})[name]
         return not ((first < 0) | (first > 1)).any()
 
-    @property
-    def max_code(self) -> int:
-        """The largest class code that the label field can store, or that a new one could."""
-        return self.code_range(self.label_field)[1] if self.label_field else 2**31 - 1
-
     def tables(self, size: int = CHUNK_SIZE) -> Iterator[Table]:
         """Yields every column under its canonical name, `size` rows at a time."""
         total = 0

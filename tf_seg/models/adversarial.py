@@ -1,5 +1,6 @@
 """AttAN's adversarial training, for any segmenter."""
 
+import logging
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -11,8 +12,10 @@ from tf_seg.layers import GumbelSoftmax
 from tf_seg.models.adversary import Adversary
 from tf_seg.models.balls import BallPyramid
 from tf_seg.models.base import SegmentationModel, Tensors
-from tf_seg.models.step import Share, WeightUpdate
+from tf_seg.models.step import BatchShare, WeightUpdate
 from tf_seg.settings.specs.built_in import ADVERSARY, ADVERSARY_RADII, CENTERS
+
+logger = logging.getLogger(__name__)
 
 ADVERSARIAL_LOGS = ("adversarial_loss", "adversary_loss", "real_score", "fake_score")
 
@@ -115,8 +118,7 @@ class AdversarialModel(SegmentationModel):
         return self.network.attention(inputs)
 
     def callbacks(self) -> list[keras.callbacks.Callback]:
-        schedule = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: self.begin_epoch(epoch))
-        return [schedule, *self.network.callbacks()]
+        return [_Phases(self), *self.network.callbacks()]
 
     def begin_epoch(self, epoch: int) -> None:
         """Sets the phase. Epochs count from 0, and Algorithm 1's own count starts when pre-training ends."""
@@ -151,7 +153,7 @@ class AdversarialModel(SegmentationModel):
             one_hot += keras.random.normal(tf.shape(one_hot), stddev=self.label_noise, seed=self.seeds)
         return tf.where(labels[..., None] >= 0, one_hot, 0.0)
 
-    def _gradients(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: Share) -> tuple:
+    def _gradients(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: BatchShare) -> tuple:
         with tf.GradientTape() as tape:
             logits, loss = self._forward(inputs, labels, weights, share)
         # Only the adversary's part branches, so that the segmenter is traced and compiled once for all phases.
@@ -166,7 +168,7 @@ class AdversarialModel(SegmentationModel):
         logs["loss"] = loss + self.adversarial_weight * logs["adversarial_loss"]
         return (self._update.gradients(tape, surrogate), adversary_gradients), logs
 
-    def _adversarial_terms(self, inputs: Tensors, labels: tf.Tensor, logits: tf.Tensor, share: Share) -> tuple:
+    def _adversarial_terms(self, inputs: Tensors, labels: tf.Tensor, logits: tf.Tensor, share: BatchShare) -> tuple:
         """The gradient of Eq. 6's second term at the logits, the adversary's gradients of Eq. 7, and the logs."""
 
         def mean(values: tf.Tensor) -> tf.Tensor:
@@ -194,6 +196,24 @@ class AdversarialModel(SegmentationModel):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> AdversarialModel:
         return cls(**keras.saving.deserialize_keras_object(config, custom_objects))
+
+
+class _Phases(keras.callbacks.Callback):
+    """Takes a model through the phases of Algorithm 1."""
+
+    def __init__(self, trained: AdversarialModel) -> None:
+        super().__init__()
+        self.trained = trained
+
+    def on_train_begin(self, logs: None = None) -> None:
+        if (epochs := (self.params or {}).get("epochs")) and epochs <= self.trained.pretrain_epochs:
+            logger.warning(
+                f"The adversary will never run: the training ends with epoch {epochs}, within its"
+                f" `pretrain_epochs={self.trained.pretrain_epochs}`."
+            )
+
+    def on_epoch_begin(self, epoch: int, logs: None = None) -> None:
+        self.trained.begin_epoch(epoch)
 
 
 def _follower(optimizer: keras.Optimizer) -> keras.Optimizer:

@@ -8,9 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_seg.models.compiled import Identifier, PointLoss, PointMetrics, class_weight_table
-from tf_seg.models.losses import SegmentationLoss, point_weights
-from tf_seg.models.step import Accumulator, Share, WeightUpdate, average_over_replicas, replicas, sum_over_replicas
+from tf_seg.models.keras_adapters import (
+    Identifier,
+    PointLoss,
+    PointMetrics,
+    class_weight_table,
+    unpack,
+    with_class_weights,
+)
+from tf_seg.models.losses import SegmentationLoss
+from tf_seg.models.step import Accumulator, BatchShare, WeightUpdate, average_over_replicas, replicas, sum_over_replicas
 
 Tensors = dict[str, tf.Tensor]
 
@@ -77,9 +84,9 @@ class PointTraining(keras.Model):
     @tf.autograph.experimental.do_not_convert
     def train_step(self, data: tuple) -> Tensors:
         """Trains on `(inputs, labels)` or `(inputs, labels, sample_weight)`, and returns the epoch's logs so far."""
-        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
-        labels = tf.cast(labels, tf.int32)
-        gradients, logs = self._accumulator(inputs, labels, self._with_class_weights(labels, weights), self.run_eagerly)
+        inputs, labels, weights = unpack(data)
+        weights = with_class_weights(labels, weights, self._class_weights)
+        gradients, logs = self._accumulator(inputs, labels, weights, self.run_eagerly)
         self._apply(gradients)
         average_over_replicas(self.non_trainable_weights)
         logs = sum_over_replicas(logs)
@@ -90,15 +97,16 @@ class PointTraining(keras.Model):
 
     @tf.autograph.experimental.do_not_convert
     def test_step(self, data: tuple) -> Tensors:
-        return {name: value for name, value in super().test_step(data).items() if name not in self.logged}
+        logs = super().test_step(unpack(data))
+        return {name: value for name, value in logs.items() if name not in self.logged}
 
-    def _gradients(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: Share) -> tuple:
+    def _gradients(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: BatchShare) -> tuple:
         """One micro-batch's share of the gradients and of the logs."""
         with tf.GradientTape() as tape:
             _, loss = self._forward(inputs, labels, weights, share)
         return self._update.gradients(tape, loss), {"loss": loss}
 
-    def _forward(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: Share) -> tuple:
+    def _forward(self, inputs: Tensors, labels: tf.Tensor, weights: tf.Tensor | None, share: BatchShare) -> tuple:
         """The logits and this share of the loss. The metrics are updated."""
         logits = self(inputs, training=True)
         self.compute_metrics(inputs, labels, tf.stop_gradient(logits), weights)
@@ -145,18 +153,14 @@ class PointTraining(keras.Model):
         self, x: Tensors, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
     ) -> Any:
         if class_weight:
-            sample_weight = point_weights(y, sample_weight) * class_weight_table(class_weight, self.num_classes)[y]
+            table = class_weight_table(class_weight, self.num_classes)
+            sample_weight = with_class_weights(unpack((x, y))[1], sample_weight, table)
         return super().train_on_batch(x, y, sample_weight, return_dict=return_dict)
 
     def _set_class_weights(self, class_weight: Mapping[int, float] | None) -> None:
         if class_weight or self._class_weights is not None:
             self._class_weights = class_weight_table(class_weight, self.num_classes) if class_weight else None
             self.train_function = None
-
-    def _with_class_weights(self, labels: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor | None:
-        if self._class_weights is None:
-            return weights
-        return point_weights(labels, weights) * tf.gather(self._class_weights, tf.maximum(labels, 0))
 
     @property
     def _has_one_replica(self) -> bool:

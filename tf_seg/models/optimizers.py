@@ -73,7 +73,7 @@ class Adam(keras.Optimizer):
     def _adam_update(
         self, momentum: keras.Variable, velocity: keras.Variable, gradient: tf.Tensor, weight: tf.Variable, rate: Any
     ) -> None:
-        step = tf.cast(self.iterations.value + 1, weight.dtype)
+        step = tf.cast(tf.convert_to_tensor(self.iterations) + 1, weight.dtype)
         tf.raw_ops.ResourceApplyAdam(
             var=weight.handle,
             m=momentum.value.handle,
@@ -93,6 +93,7 @@ class Muon(Adam):
     """Orthogonalised Nesterov momentum (Jordan et al., 2024) for the hidden matrices, and `Adam` for all else.
 
     A matrix whose shorter side is over 128 is left to Adam too: orthogonalising it would cost more than its gradient.
+    So are the layers named `stem` and `logits`, which is how a model marks its first and its last.
     The arguments are those of `Adam`, and `beta_1` is the momentum of both rules.
 
     Example:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_seg.errors import TfSegError
 
 
-class Share(NamedTuple):
+class BatchShare(NamedTuple):
     """The part of the whole batch, over all replicas, that one micro-batch holds."""
 
     points: tf.Tensor
@@ -73,7 +73,7 @@ class Accumulator:
 
     def _one_part(self, batch: tuple, labelled: tf.Tensor) -> Any:
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(batch)
-        share = Share(_labelled(labels) / labelled, 1 / (self.parts * replicas()))
+        share = BatchShare(_labelled(labels) / labelled, 1 / (self.parts * replicas()))
         return self.function(inputs, labels, weights, share)
 
     def _split(self, tensor: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,10 @@ from tf_seg.settings.schema import AugmentationSettings
 
 
 def uniform(seed: tf.Tensor, stream: int, shape: tuple[int, ...] = ()) -> tf.Tensor:
-    """Numbers in [0, 1), independent from stream to stream. Stream 0 shuffles the crop."""
+    """Numbers in [0, 1), independent from stream to stream.
+
+    Stream 0 shuffles the crop, and those from 8 up are the features'. A new augmentation takes a negative one.
+    """
     return tf.random.stateless_uniform(shape, tf.stack([seed, stream]))
 
 

@@ -14,8 +14,8 @@ from tf_seg.inference import Voting, check_voting
 from tf_seg.report.scores_page import EvaluationFiles, write_report
 from tf_seg.settings import Run
 from tf_seg.training.configure import resolve, resolve_resumed
+from tf_seg.training.entry import run_training
 from tf_seg.training.folder import busy, require_unused
-from tf_seg.training.job import run_training
 
 logger = logging.getLogger(__name__)
 

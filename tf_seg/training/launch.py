@@ -12,8 +12,8 @@ from tf_seg.models.saved import with_every_option
 from tf_seg.settings import Run, Settings
 from tf_seg.training import cluster
 from tf_seg.training.callbacks import progress_callbacks
+from tf_seg.training.epoch_data import EpochData
 from tf_seg.training.folder import busy, previous_run
-from tf_seg.training.prepared import PreparedData
 from tf_seg.training.task import Task, seeded_model
 from tf_seg.training.trainer import Trainer
 from tf_seg.training.transfer import transfer_weights
@@ -59,7 +59,7 @@ def create_trainer(
         model = seeded_model(settings)  # What the model refuses is refused before the data is prepared.
     if source:
         transfer_weights(source, model.segmenter, settings)
-    data = PreparedData(settings, splits, previous.scaling if previous else None)
+    data = EpochData(settings, splits, previous.scaling if previous else None)
     require_agreement([cloud.size for cloud in data.clouds["train"]])
     with strategy.scope():
         Task(data).compile(model)

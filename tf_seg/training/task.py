@@ -16,10 +16,11 @@ from tf_seg.errors import TfSegError
 from tf_seg.models.base import SegmentationModel
 from tf_seg.models.names import named_weights
 from tf_seg.models.saved import create_model, load_model, settings_of, values
+from tf_seg.pipeline.samplers import Entry
 from tf_seg.settings import Run, Settings
+from tf_seg.training.epoch_data import EpochData, Split
 from tf_seg.training.folder import require_unused
 from tf_seg.training.optimization import create_loss, create_optimizer
-from tf_seg.training.prepared import PreparedData, Split
 
 
 class Task:
@@ -37,18 +38,21 @@ class Task:
         (7, ['ceiling', 'floor'])
     """
 
-    def __init__(self, data: PreparedData) -> None:
+    def __init__(self, data: EpochData) -> None:
         self.data, self.settings = data, data.settings
         self.class_names = list(self.settings.classes)
         self.num_classes, self.num_features = len(self.class_names), self.settings.num_features
+        self._epochs = self._plans(0)
 
-    def batches(self, split: Split, model: SegmentationModel) -> tf.data.Dataset:
+    def batches(self, split: Split, model: SegmentationModel, first_epoch: int | None = None) -> tf.data.Dataset:
         """One epoch of batches, for `fit`, `evaluate` or a loop of your own.
 
         Args:
             split: "train" gives new, augmented crops in each pass: those that `tf_seg.train` takes, epoch for epoch.
                 "val" gives the same crops in each pass.
             model: The model whose `geometry` is computed for each crop. The batches suit any with the same geometry.
+            first_epoch: Starts the training crops afresh at this epoch, as to give two models the same. By default
+                each pass, of whichever of this task's datasets, takes the next epoch.
 
         Returns:
             A `tf.data.Dataset` of known length, of `(inputs, labels)`. `inputs` is a dictionary of `features` and the
@@ -64,11 +68,8 @@ class Task:
         if split not in data.clouds:
             raise TfSegError(f"{split!r} is not a split. Choose 'train' or 'val'; tf_seg.evaluate scores the test set.")
         self._require_fit(model)
-        if split == "train":
-            sampler = data.sampler()
-            plans: Iterator = (data.training_plan(sampler, epoch) for epoch in itertools.count())
-        else:
-            plans = itertools.repeat(data.validation_plan())
+        training = self._epochs if first_epoch is None else self._plans(first_epoch)
+        plans: Iterator = training if split == "train" else itertools.repeat(data.validation_plan())
         loaded = data.load(split, model, plans.__next__, self.settings.batch_size)
         return loaded.apply(tf.data.experimental.assert_cardinality(data.steps[split]))
 
@@ -90,7 +91,9 @@ class Task:
         return model
 
     def compile(self, model: SegmentationModel, **options: Any) -> None:
-        """Compiles a model with the recipe's optimiser, schedule and loss.
+        """Compiles a model with the recipe's optimiser and loss.
+
+        The learning rate's schedule spans the `epochs` and `steps_per_epoch` that `prepare` was given.
 
         Args:
             model: Any model.
@@ -139,6 +142,11 @@ class Task:
             run.save()
             load_model(Run.open(folder))
         return Run.open(out)
+
+    def _plans(self, first_epoch: int) -> Iterator[Iterator[Entry]]:
+        sampler = self.data.sampler()
+        for epoch in itertools.count(first_epoch):
+            yield self.data.training_plan(sampler, epoch)
 
     def _require_fit(self, model: SegmentationModel) -> None:
         if not isinstance(model, SegmentationModel):

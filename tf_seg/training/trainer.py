@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -24,9 +25,11 @@ from tf_seg.progress import progress_bar
 from tf_seg.settings import Run
 from tf_seg.settings.run import Weights, best_epoch
 from tf_seg.training import cluster
-from tf_seg.training.epochs import is_clearly_better, settles
-from tf_seg.training.prepared import PreparedData
+from tf_seg.training.best_epoch import is_clearly_better, settles
+from tf_seg.training.epoch_data import EpochData
 from tf_seg.training.validation import Validation
+
+logger = logging.getLogger(__name__)
 
 
 class Diverged(TfSegError):
@@ -40,7 +43,7 @@ class Trainer:
     Keras callbacks itself. `history` has one row of logs for each finished epoch.
     """
 
-    def __init__(self, run: Run, model: SegmentationModel, data: PreparedData) -> None:
+    def __init__(self, run: Run, model: SegmentationModel, data: EpochData) -> None:
         self.run, self.settings, self.model, self.data = run, run.settings, model, data
         self.strategy, self.steps, self.sampler = model.distribute_strategy, data.steps["train"], data.sampler()
         self.history: list[dict[str, float]] = []
@@ -58,9 +61,9 @@ class Trainer:
     def fit(self, callbacks: Sequence[keras.callbacks.Callback] = (), until: int | None = None) -> None:
         """Trains up to epoch `until`, by default the last, or until a callback stops it."""
         model, until = self.model, until or self.settings.epochs
-        listeners = keras.callbacks.CallbackList(
-            [*model.callbacks(), *callbacks], add_history=True, model=model, epochs=until, steps=self.steps, verbose=0
-        )
+        params = {"epochs": self.settings.epochs, "steps": self.steps, "verbose": 0}
+        callbacks = [*model.callbacks(), *callbacks]
+        listeners = keras.callbacks.CallbackList(callbacks, add_history=True, model=model, **params)
         model.stop_training = False
         logs: dict[str, float] = {}
         listeners.on_train_begin()
@@ -69,17 +72,22 @@ class Trainer:
             listeners.on_epoch_begin(epoch)
             logs, state = self._train_epoch(epoch, listeners), self._state()
             with self._inference_weights(self._refresh_steps(epoch)):
-                weights = values(named_weights(model.segmenter))
+                weights = self._weights()
                 if not all(np.isfinite(each).all() for each in (*weights.values(), *state.values())):
                     raise self._diverged(epoch)
                 confusions, scores = self._validate(listeners)
                 logs |= scores | {"seconds": time.perf_counter() - started}
                 self.history.append({"epoch": epoch + 1, **logs})
                 self._save(weights, state, self._choose_epoch(confusions))
+                rate = float(model.optimizer.learning_rate)
                 listeners.on_epoch_end(epoch, logs)  # A callback sees the weights that were scored.
+            if float(model.optimizer.learning_rate) != rate:
+                self.save_checkpoint()
         if len(self.history) < until:  # Stopped before the rate has fallen, the last epoch has no advantage.
             self._prefer("best")
+        weights = self._weights()
         listeners.on_train_end(logs)
+        self._keep_if_changed(weights)
 
     def restore(self) -> None:
         """Goes on from the run's checkpoint, if it has one."""
@@ -112,6 +120,18 @@ class Trainer:
 
     def _state(self) -> dict[str, np.ndarray]:
         return values(named_state(self.model))
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return values(named_weights(self.model.segmenter))
+
+    def _keep_if_changed(self, before: dict[str, np.ndarray]) -> None:
+        """Weights that a callback sets at the end, as `restore_best_weights` does, become the run's best."""
+        weights = self._weights()
+        if not all(np.array_equal(weights[name], before[name]) for name in weights):
+            if cluster.is_chief(self.strategy):
+                self.run.write_weights("best", weights)
+                logger.info(f"A callback has chosen other weights, which are now {self.run.weights_file('best').name}.")
+            self._prefer("best")
 
     def _train_epoch(self, epoch: int, listeners: keras.callbacks.CallbackList) -> dict[str, float]:
         rate, waited = float(self.model.optimizer.learning_rate), 0.0

@@ -9,14 +9,14 @@ import tensorflow as tf
 from tf_seg.models.base import SegmentationModel, Tensors
 from tf_seg.progress import progress_bar
 from tf_seg.training import cluster
-from tf_seg.training.epochs import GROUPS
-from tf_seg.training.prepared import PreparedData
+from tf_seg.training.best_epoch import GROUPS
+from tf_seg.training.epoch_data import EpochData
 
 
 class Validation:
-    """Unlike Keras's `evaluate`, it keeps the crops apart, so that `epochs.py` can tell a gain from noise."""
+    """Unlike Keras's `evaluate`, it keeps the crops apart, so that `best_epoch.py` can tell a gain from noise."""
 
-    def __init__(self, data: PreparedData, model: SegmentationModel) -> None:
+    def __init__(self, data: EpochData, model: SegmentationModel) -> None:
         self.model, self.steps, self.size = model, data.steps["val"], data.settings.batch_size
         strategy, load = model.distribute_strategy, functools.partial(data.load, "val", model)
         self._batches = cluster.distributed(strategy, load, data.validation_plan().__iter__, self.size)

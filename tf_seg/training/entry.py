@@ -21,7 +21,7 @@ def train(
     resume: bool = False,
     init_from: str | os.PathLike[str] | None = None,
     *,
-    callbacks: Sequence[Any] = (),
+    callbacks: Sequence[Any] | None = None,
     **settings: Any,
 ) -> Run:
     """Trains a model by its recipe, on all the devices there are, and saves it after every epoch.
@@ -47,7 +47,7 @@ def train(
         >>> run = tf_seg.train("runs/rooms", dataset="demo", epochs=40, callbacks=[stop])  # doctest: +SKIP
         >>> run.read_history()[-1]["val_miou"]  # doctest: +SKIP
     """
-    return run_training(Path(out), settings, resume, init_from, callbacks)
+    return run_training(Path(out), settings, resume, init_from, callbacks or ())
 
 
 # Without the quotes, `inspect.signature` would fail on a name that only type checkers import.
@@ -71,9 +71,10 @@ def prepare(**settings: Any) -> "Task":  # noqa: UP037
     resolved = resolve(settings)
     splits = run_splits(resolved, open_dataset(resolved))
 
-    from tf_seg.training.task import PreparedData, Task
+    from tf_seg.training.epoch_data import EpochData
+    from tf_seg.training.task import Task
 
-    return Task(PreparedData(resolved, splits))
+    return Task(EpochData(resolved, splits))
 
 
 def run_training(
@@ -87,7 +88,7 @@ def run_training(
     previous = previous_run(out, resume)
     source = Run.open(os.fspath(init_from)) if init_from else None
     if source:
-        source.read_weights()
+        source.read_weights()  # Refuses damaged weights.
     if any(map(_sets_learning_rate, callbacks)):
         if (schedule := chosen.get("schedule", "constant")) != "constant":
             raise TfSegError(f"A callback sets the learning rate, and so does `schedule={schedule!r}`. Drop one.")

@@ -19,7 +19,7 @@ from tf_seg.settings import Run, Settings
 Split = Literal["train", "val"]
 
 
-class PreparedData:
+class EpochData:
     """`run` describes a run on this data, but for its path. A resumed run gives the `scaling` that it began with."""
 
     def __init__(self, settings: Settings, splits: Splits, scaling: Mapping | None = None) -> None:

@@ -15,6 +15,20 @@ Identifier = str | Callable
 """A loss or a metric as Keras takes it: by name, as a function or as an object."""
 
 
+def unpack(data: tuple) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor | None]:
+    """A batch's inputs, its labels as int32 `[batch, points]`, and its sample weights if it has any."""
+    inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+    labels = tf.cast(labels, tf.int32)
+    if labels.shape.rank == 3 and labels.shape[-1] != 1:
+        raise TfSegError(f"The labels have the shape {labels.shape}. Give class indices, [batch, points], not one-hot.")
+    return inputs, labels[..., 0] if labels.shape.rank == 3 else labels, weights
+
+
+def with_class_weights(labels: tf.Tensor, weights: tf.Tensor | None, table: np.ndarray | None) -> tf.Tensor | None:
+    """The sample weights, times the weight of each point's class."""
+    return weights if table is None else point_weights(labels, weights) * tf.gather(table, tf.maximum(labels, 0))
+
+
 def class_weight_table(class_weight: Mapping[int, float], num_classes: int) -> np.ndarray:
     """Keras's `class_weight` as a vector. A class that it leaves out weighs 1."""
     if odd := [key for key in class_weight if key not in range(num_classes)]:
@@ -31,7 +45,10 @@ class PointLoss(keras.losses.Loss):
 
     def __call__(self, labels: tf.Tensor, logits: tf.Tensor, sample_weight: tf.Tensor | None = None) -> tf.Tensor:
         # Like Keras's own, it is divided among the replicas, whose gradients are summed.
-        return self._mean(tf.cast(labels, tf.int32), logits, sample_weight) / replicas()
+        labels = tf.cast(labels, tf.int32)
+        mean = self._mean(labels, logits, sample_weight) / replicas()
+        # XLA drops assertions, so a label that is no class shows as it does in TensorFlow's own losses there.
+        return mean + tf.where(tf.reduce_max(labels) < logits.shape[-1], 0.0, float("nan"))
 
     def _mean(self, labels: tf.Tensor, logits: tf.Tensor, sample_weight: tf.Tensor | None) -> tf.Tensor:
         if isinstance(self.loss, SegmentationLoss):
