@@ -39,6 +39,7 @@ def test_plugins_train_resume_evaluate_and_cross_validate(orchard, tmp_path, tin
     out = tmp_path / "folds"
     chosen = tiny | {"dataset": "orchard", "data_root": orchard, "model": "edgenet", "strength": 0.5}
     chosen |= {"steps_per_epoch": 15, "validation_steps": 1, "schedule": "staircase", "relief": False, "shape": False}
+    chosen["refresh_steps"] = 5  # After so few steps the moving statistics lag, and the score would be a gamble.
     first = tf_seg.train(out / "2023", test_year=2023, **chosen).read_history()
     run = tf_seg.train(out / "2023", resume=True, epochs=2)
     assert [row["loss"] for row in run.read_history()[:-1]] == [first[0]["loss"]]
