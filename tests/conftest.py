@@ -33,6 +33,12 @@ def demo_run(tmp_path_factory, tiny, private_cache):
     return tf_seg.train(tmp_path_factory.mktemp("demo") / "run", dataset="demo", model="randlanet", **tiny | longer)
 
 
+@pytest.fixture(scope="session")
+def segmenter(demo_run):
+    """`demo_run`, loaded and traced once."""
+    return tf_seg.load(demo_run.path)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """Some tests log file names that are not UTF-8, which pytest-xdist cannot send between its processes."""

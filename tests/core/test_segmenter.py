@@ -29,11 +29,6 @@ SHAPES = {
 
 
 @pytest.fixture(scope="module")
-def segmenter(demo_run):
-    return tf_seg.load(demo_run.path)
-
-
-@pytest.fixture(scope="module")
 def room():
     cloud = generate_room(77)
     return Cloud(np.round(cloud.xyz, 3), cloud.colors, cloud.labels)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-import tf_seg
 from tf_seg.data import Source
 from tf_seg.data.tiling import TiledCloud
 from tf_seg.errors import TfSegError
@@ -92,9 +91,9 @@ def test_training_refuses_a_file_of_two_sites_that_no_grid_holds_together():
         cache.prepare([Source("two sites", (), lambda: [cloud])], Settings(classes=CLASSES))
 
 
-def test_a_room_in_millimetres_is_refused_until_the_unit_is_named(demo_run):
+def test_a_room_in_millimetres_is_refused_until_the_unit_is_named(segmenter):
     floor = np.random.default_rng(0).random((2000, 3)) * [4, 4, 0]
-    segmenter, cloud = tf_seg.load(demo_run.path), Cloud(floor * 1000, np.full((2000, 3), 99))
+    cloud = Cloud(floor * 1000, np.full((2000, 3), 99))
     with pytest.raises(TfSegError, match=r"has a point every .*`units='mm'`"):
         segmenter.predict(cloud)
     assert segmenter.predict(replace(cloud, units=(0.001,) * 3)).confidence.min() > 0

@@ -57,12 +57,7 @@ def picture(page, layer):
 
 
 @pytest.fixture(scope="module")
-def segmenter(demo_run):
-    return tf_seg.load(demo_run.path)
-
-
-@pytest.fixture(scope="module")
-def evaluated(demo_run, tmp_path_factory):
+def evaluated(demo_run, segmenter, tmp_path_factory):
     """A copy of the run that has been scored on two text files, in feet, and the clouds in them."""
     folder = tmp_path_factory.mktemp("evaluated")
     shutil.copytree(demo_run.path, folder / "run", ignore=shutil.ignore_patterns("evaluations"))
@@ -70,7 +65,9 @@ def evaluated(demo_run, tmp_path_factory):
     for name, cloud in zip("ab", clouds, strict=True):
         np.savetxt(folder / f"{name}.txt", np.c_[cloud.labels, cloud.xyz / 0.3048, cloud.colors], "%.9g")
     reading = ["--columns", "kind,x,y,z,red,green,blue", "--label-field", "kind", "--units", "ft"]
-    assert command("evaluate", folder / "run", folder / "*.txt", *reading, "--json", folder / "scores.json") == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tf_seg.inference.segmenter.Segmenter", lambda *_: segmenter)
+        assert command("evaluate", folder / "run", folder / "*.txt", *reading, "--json", folder / "scores.json") == 0
     return folder, clouds
 
 
@@ -95,7 +92,7 @@ def test_the_report_opens_offline_and_switches_its_view(evaluated, page):
     folder, _ = evaluated
     page.goto(next(folder.glob("run/evaluations/*/report.html")).as_uri())
     assert f"{json.loads((folder / 'scores.json').read_text())['miou']:.1f}" in page.inner_text(".figures")
-    assert page.locator(".plot .scatterlayer .trace").count() == 1 + 2 + 7
+    assert page.locator(".plot .scatterlayer .trace").count() == 2 + 2 + 7
     assert page.locator(".confusion td").count() == 49
     pictures = [picture(page, layer) for layer in ("colour", "truth", "prediction", "errors")]
     assert page.locator(".legend button").all_inner_texts()[1].startswith("wrong")
@@ -159,7 +156,8 @@ def test_a_view_shows_inline_in_a_sandbox_and_keeps_names_as_text(segmenter, tmp
 
 
 def test_view_with_a_run_colours_by_attention(tmp_path, tiny, page):
-    run = Run(tmp_path / "run", resolve(tiny | {"dataset": "demo", "features": [], "cross_blocks": 1}))
+    plain = {"features": [], "height": False, "relief": False, "shape": False}
+    run = Run(tmp_path / "run", resolve(tiny | plain | {"dataset": "demo", "cross_blocks": 1}))
     run.write_weights("last", create_model(run.settings).get_weights())
     run.save()
     np.save(tmp_path / "room.npy", generate_room(0).xyz[::50])

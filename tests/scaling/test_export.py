@@ -62,19 +62,21 @@ def plug_in(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def exported(demo_run, tmp_path_factory):
+def exported(segmenter, tmp_path_factory):
     out = tmp_path_factory.mktemp("export") / "model"
-    assert tf_seg.export(demo_run.path, out) > 0.995
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(serving, "Segmenter", lambda *_: segmenter)
+        assert tf_seg.export(segmenter.run.path, out) > 0.995
     return out
 
 
-def test_tensorflow_alone_labels_a_room_as_predict_does(exported, demo_run, tmp_path):
+def test_tensorflow_alone_labels_a_room_as_predict_does(exported, segmenter, tmp_path):
     room = generate_room(99)
     xyz = room.xyz + MAP
     xyz[5, 1], xyz[70] = np.nan, np.inf
     np.savez(tmp_path / "in.npz", xyz=xyz, colors=room.colors)
     subprocess.run([sys.executable, "-c", SERVE, exported, tmp_path / "in.npz", tmp_path / "out.npz"], check=True)
-    served, expected = np.load(tmp_path / "out.npz"), tf_seg.load(demo_run.path).predict(xyz, room.colors)
+    served, expected = np.load(tmp_path / "out.npz"), segmenter.predict(xyz, room.colors)
     assert len(np.unique(expected.labels)) > 3
     assert np.mean(served["labels"] == expected.labels) > 0.999
     assert np.mean(abs(served["probabilities"] - expected.probabilities) < 1e-4) > 0.999
@@ -96,10 +98,7 @@ def test_the_portable_graph_has_no_custom_op_python_op_or_xla(exported):
     ids=lambda values: values["model"],
 )
 def test_the_other_networks_export_and_pass_their_check(tmp_path, values):
-    assert (
-        tf_seg.export(untrained(tmp_path / "run", height=True, relief=True, shape=True, **values), tmp_path / "out")
-        > 0.995
-    )
+    assert tf_seg.export(untrained(tmp_path / "run", **values), tmp_path / "out") > 0.995
     assert b"TfSeg" not in (tmp_path / "out/saved_model.pb").read_bytes()
 
 
@@ -150,14 +149,17 @@ def test_a_plug_in_serves_raw_fields_and_refuses_what_it_cannot_label(tmp_path, 
     np.testing.assert_allclose(loaded.signatures["network"](**crop)["logits"], segmenter.model(crop), atol=1e-6)
 
 
-def test_an_export_passes_over_strays_and_refuses_a_map_where_the_scanner_is_the_origin(tmp_path, plug_in):
-    run = untrained(tmp_path / "run", origin="absolute", relief=True, height=True)
+def test_an_export_passes_over_strays_and_refuses_a_map_where_the_scanner_is_the_origin(tmp_path, plug_in, monkeypatch):
+    run = untrained(tmp_path / "run", origin="absolute", relief=True, height=True, shape=True)
+    segmenter = tf_seg.load(run)
+    monkeypatch.setattr(serving, "Segmenter", lambda *_: segmenter)
     tf_seg.export(run, tmp_path / "out")
+    assert b"TfSeg" not in (tmp_path / "out/saved_model.pb").read_bytes()
     loaded = tf.saved_model.load(str(tmp_path / "out"))
     xyz = np.random.default_rng(0).random((200, 3)) * [1, 1, 0]
     xyz[:3, 2] = [-1, -2, -3]
     found = loaded.signatures["serving_default"](xyz=xyz)["probabilities"]
-    np.testing.assert_allclose(found, tf_seg.load(run).predict(xyz).probabilities, atol=1e-5)
+    np.testing.assert_allclose(found, segmenter.predict(xyz).probabilities, atol=1e-5)
     with pytest.raises(tf.errors.InvalidArgumentError, match="origin=median"):
         loaded.signatures["serving_default"](xyz=xyz + MAP)
 

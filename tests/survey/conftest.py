@@ -8,7 +8,7 @@ from town import CLASSES, write_survey
 
 import tf_seg
 from tf_seg.cli import main
-from tf_seg.inference.survey import label_stage
+from tf_seg.inference.segmenter import Segmenter
 
 
 class Outcome(NamedTuple):
@@ -37,7 +37,8 @@ def altered_run(town_run, tmp_path):
     def alter(**settings):
         path = shutil.copytree(town_run.path, tmp_path / "altered")
         changed = town_run.settings.model_copy(update=settings)
-        run = dataclasses.replace(town_run, path=path, settings=changed, scaling={"nir": (0.0, 1.0)})
+        scaling = {"nir": (0.0, 1.0)} if "nir" in changed.features else {}
+        run = dataclasses.replace(town_run, path=path, settings=changed, scaling=scaling)
         run.save()
         return run
 
@@ -45,22 +46,29 @@ def altered_run(town_run, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def segmenters():
-    return {}
+def load_once():
+    """Stands for `Segmenter`, and traces each model only once for all tests. A run's seed changes no prediction."""
+    loaded = {}
+
+    def load(run, weights=None):
+        key = dataclasses.replace(run, settings=run.settings.model_copy(update={"seed": 0})).digest(weights)
+        if key not in loaded:
+            loaded[key] = Segmenter(run, weights)
+        return loaded[key]
+
+    return load
 
 
 @pytest.fixture(autouse=True)
-def loads(monkeypatch, segmenters):
-    """Lists the times that a model is asked for. Each is traced only once for all tests."""
-    asked, load = [], label_stage.load_segmenter
+def loads(monkeypatch, load_once):
+    """Lists the runs whose model is asked for."""
+    asked = []
 
-    def load_once(request):
-        asked.append(request.digest)
-        if request.digest not in segmenters:
-            segmenters[request.digest] = load(request)
-        return segmenters[request.digest]
+    def load(run, weights=None):
+        asked.append(run)
+        return load_once(run, weights)
 
-    monkeypatch.setattr(label_stage, "load_segmenter", load_once)
+    monkeypatch.setattr("tf_seg.inference.segmenter.Segmenter", load)
     return asked
 
 

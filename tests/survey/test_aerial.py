@@ -32,18 +32,13 @@ def test_it_classifies_a_raw_tile_on_a_hill_at_any_density(cli, tmp_path, densit
     assert jaccard_score(truth, found, labels=[2, 5, 6], average=None).min() > 0.85
 
 
-@pytest.fixture(scope="module")
-def aerial():
-    return tf_seg.load("aerial")
-
-
 @pytest.mark.parametrize(("share", "depths"), [(0.002, (3, 3)), (0.015, (-80, 80))], ids=["a layer", "diffuse"])
-def test_it_finds_the_ground_over_unflagged_noise(aerial, share, depths):
+def test_it_finds_the_ground_over_unflagged_noise(share, depths):
     xyz, truth = hillside(10)
     random = np.random.default_rng(0)
     strays = xyz[(random.random(len(xyz)) < share) & (truth == 2)]
     strays[:, 2] -= random.uniform(*depths, len(strays))
-    found = aerial.predict(np.vstack([xyz, strays])).labels
+    found = tf_seg.load("aerial").predict(np.vstack([xyz, strays])).labels
     assert jaccard_score(truth == 2, found[: len(xyz)] == 2) > 0.97
     assert np.mean(found[len(xyz) :] == 2) < 0.1
 
@@ -57,7 +52,7 @@ def test_it_keeps_its_scores_in_a_town_that_it_has_not_seen(shared):
 def test_it_fine_tunes_on_other_classes(cli, tmp_path):
     xyz, truth = hillside(4)
     tile = write_las(tmp_path / "tile.laz", xyz, np.where(truth == 5, 1, truth))
-    short = ("epochs=1", "steps_per_epoch=20", "num_points=1024", "xla=false")
+    short = ("epochs=1", "steps_per_epoch=20", "num_points=1024", "batch_size=2", "refresh_steps=4", "xla=false")
     outcome = cli("train", "--train", tile, "--init-from", "aerial", "--out", tmp_path / "run", "--set", *short)
     assert outcome.status == 0
     assert "100.0% of the weights" in outcome.out

@@ -104,7 +104,8 @@ def test_odd_class_and_run_names_stay_text_in_tables_and_reports(cli, altered_ru
     assert len((tmp_path / "a.md").read_text(encoding="utf-8").splitlines()) == 3
 
 
-def test_a_progress_bar_shows_names_as_text(monkeypatch):
+def test_a_progress_bar_shows_names_as_text(monkeypatch, caplog):
+    caplog.set_level("INFO", "tf_seg")
     screen = io.StringIO()
     terminal = progress.PlainConsole(file=screen, force_terminal=True, force_interactive=True, width=200)
     monkeypatch.setattr(progress, "console", terminal)

@@ -33,11 +33,11 @@ def fresh(label):
     return label(np.zeros(1600, int))
 
 
-def test_a_trained_run_labels_in_the_users_codes_as_it_labels_arrays(fresh, town_run, tmp_path, segmenters, loads):
+def test_a_trained_run_labels_in_the_users_codes_as_it_labels_arrays(fresh, town_run, tmp_path):
     truth = make_tile()[1]
     assert set(fresh) == {2, 5, 6}
     assert (fresh == np.where(np.isin(truth, [3, 4]), 5, truth)).mean() > 0.9
-    np.testing.assert_array_equal(segmenters[loads[0]].predict(read_cloud(tmp_path / "in.laz")).labels, fresh)
+    np.testing.assert_array_equal(tf_seg.load(town_run.path).predict(read_cloud(tmp_path / "in.laz")).labels, fresh)
 
 
 def test_unknown_and_ignored_classes_are_kept_unless_all_are_relabelled(label, fresh):

@@ -53,7 +53,7 @@ def test_context_reaches_the_network_unless_it_is_turned_off(label, tmp_path, su
     assert alone == apart != together
 
 
-def test_evaluate_scores_the_labels_that_predict_writes(label, town_run, tmp_path, monkeypatch, segmenters, loads):
+def test_evaluate_scores_the_labels_that_predict_writes(label, town_run, tmp_path):
     paths = write_survey(tmp_path / "tiles", 3, 2, epsg=None)
 
     def written(out, **options):
@@ -62,7 +62,6 @@ def test_evaluate_scores_the_labels_that_predict_writes(label, town_run, tmp_pat
         return confusion_matrix(*town_run.settings.class_table.encode(np.hstack(pairs)))
 
     together, apart = written("together"), written("apart", context=False)
-    monkeypatch.setattr("tf_seg.inference.segmenter.Segmenter", lambda *_: segmenters[loads[0]])
     evaluation = tf_seg.evaluate(town_run.path, tmp_path / "tiles", options=ReadOptions(units="ft"))
     assert evaluation.scores.confusion.tolist() == together.tolist() != apart.tolist()
     assert evaluation.method["context"]

@@ -89,7 +89,7 @@ function plot(node, title, curves) {
 
 function drawCurves([losses, scores]) {
   const keys = Object.keys(DATA.history).filter((key) => key.endsWith("loss"));
-  plot(losses, "training loss", keys.map((key) => ({ key, name: key.replaceAll("_", " ") })));
+  plot(losses, "loss", keys.map((key) => ({ key, name: key.replaceAll("_", " ") })));
   plot(scores, "validation (%)", [
     { key: "val_miou", name: "mIoU", line: { color: "#1c2330", width: 3 } },
     { key: "val_oa", name: "OA", line: { color: "#1c2330", dash: "dot" } },
