@@ -35,6 +35,7 @@ def sources(tmp_path, monkeypatch):
     folder.mkdir()
     (folder / "answer.cc").write_text("int answer = 42;")
     monkeypatch.setattr(build, "SOURCES", folder)
+    monkeypatch.setattr(tf.sysconfig, "get_link_flags", list)  # Linking to TensorFlow would take most of the time.
     return folder
 
 
