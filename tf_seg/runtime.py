@@ -8,23 +8,28 @@ import os
 import platform
 import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
-DEFAULTS = {
+QUIET = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     # TensorFlow announces oneDNN whatever the log level. The networks run under XLA, which ignores this switch.
     "TF_ENABLE_ONEDNN_OPTS": "0",
-    # The system's allocator hands each step's buffers back, and then spends a quarter of the next on page faults.
+}
+MEMORY = {
+    # The system's allocator hands each step's buffers back, and then spends up to half of the next on page faults.
     "TF_CPU_ALLOCATOR_USE_BFC": "true",
     "XLA_FLAGS": "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+DEFAULTS = QUIET | MEMORY
 PROGRAMS_KEPT = 64
 _ROOM_FOR_PROGRAMS = 256 << 20
 _EXECUTABLE_FIELD = 3  # of TensorFlow's XlaSerializedCacheEntry
 
 
-def set_defaults() -> None:
-    for name, value in DEFAULTS.items():
+def set_defaults(variables: Mapping[str, str] = DEFAULTS) -> None:
+    """The command sets them all. The library sets only those of `MEMORY`, once a model is needed."""
+    for name, value in variables.items():
         os.environ.setdefault(name, value)
 
 

@@ -21,6 +21,7 @@ from tf_seg.models.optimizers import Adam
 MODELS = sorted(each.name for each in entry_points(group="tf_seg.models") if each.module.startswith("tf_seg."))
 WEIGHTS = np.random.default_rng(1).random((4, POINTS), np.float32)
 CLASS_WEIGHT = {0: 3.0, 2: 0.5}
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 every_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -115,6 +116,13 @@ def test_after_one_import_a_fresh_process_loads_the_weights_the_optimisers_and_t
         assert json.loads(line) == [model.metrics_names, "sparse_categorical_crossentropy", True]
         loaded = np.concatenate([each.ravel() for each in np.load(tmp_path / f"{name}.npz").values()])
         np.testing.assert_array_equal(loaded, flat(each for each in model.state_variables if "seed" not in each.name))
+
+
+@every_model
+def test_summary_lists_the_layers_and_counts_the_weights(name):
+    model, lines = tiny(name), []
+    model.summary(print_fn=lambda line, **_: lines.append(line), expand_nested=True, line_length=140)
+    assert f"Total params: {model.count_params():,}" in "".join(lines) and "head" in "".join(lines)
 
 
 @every_model

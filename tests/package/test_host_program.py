@@ -14,12 +14,13 @@ def report_change(event, arguments):
         while frame.f_globals["__name__"].partition(".")[0] in sys.stdlib_module_names:
             frame = frame.f_back
         if frame.f_globals["__name__"].startswith(("tf_seg", "tf_ops")):
-            print(frame.f_globals["__name__"], "changed", arguments[0])
+            print(arguments[0].decode())
 
 sys.addaudithook(report_change)
 import tf_seg
 
 assert "tensorflow" not in sys.modules
+print("imported")
 tf_seg.build_model("randlanet", 3, 3, widths=[8], ratios=[4])
 for name in tf_seg.__all__:
     getattr(tf_seg, name)
@@ -35,9 +36,10 @@ except tf.errors.NotFoundError:
 """
 
 
-def test_the_library_prints_nothing_sets_no_variable_and_hides_none_of_tensorflows_messages(tmp_path):
+def test_the_library_prints_nothing_sets_only_how_memory_is_used_and_hides_none_of_tensorflows_messages(tmp_path):
     clean = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH") if name in os.environ}
     host = subprocess.run([sys.executable, "-c", HOST], env=clean, cwd=tmp_path, capture_output=True, text=True)
-    assert (host.returncode, host.stdout) == (0, ""), host.stderr
+    assert host.returncode == 0, host.stderr
+    assert host.stdout.split() == ["imported", "TF_CPU_ALLOCATOR_USE_BFC", "XLA_FLAGS"]
     assert "a warning in Python" in host.stderr
     assert "a warning in C++" in host.stderr

@@ -44,7 +44,7 @@ class FeaturePropagation(Block):
         super().__init__(**kwargs)
         self.units = unit_chain(widths, momentum=momentum, **self.inherited("unit"))
 
-    def build(self, coarse_shape: Shape, skip_shape: Shape | None = None) -> None:
+    def build(self, coarse_shape: Shape, indices_shape: Shape, skip_shape: Shape | None = None) -> None:
         build_chain(self.units, coarse_shape[-1] + (skip_shape[-1] if skip_shape else 0))
 
     def call(
@@ -61,7 +61,7 @@ class FeaturePropagation(Block):
             features = unit(features, training=training)
         return features
 
-    def compute_output_shape(self, coarse_shape: Shape, indices_shape: Shape) -> Shape:
+    def compute_output_shape(self, coarse_shape: Shape, indices_shape: Shape, skip_shape: Shape | None = None) -> Shape:
         return (*indices_shape[:2], self.units[-1].width)
 
 

@@ -75,8 +75,8 @@ class PointIndependentAttention(Block):
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.fuse(features * self.gate(features, training), training=training)
 
-    def compute_output_shape(self, features_shape: Shape) -> Shape:
-        return features_shape
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
 
 @keras.saving.register_keras_serializable("tf_seg")
@@ -114,8 +114,8 @@ class GroupAttention(Block):
         query, key, value = (unit(features, training=training) for unit in (self.query, self.key, self.value))
         return tf.nn.softmax(tf.matmul(query, key, transpose_b=True)) @ value
 
-    def compute_output_shape(self, features_shape: Shape) -> Shape:
-        return features_shape
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
 
 @keras.saving.register_keras_serializable("tf_seg")
@@ -165,8 +165,8 @@ class RandomCrossAttention(Block):
             grid = tf.transpose(grid, [0, 2, 1, 3])
         return tf.ensure_shape(tf.reshape(grid, [batch, expanded, channels])[:, :points], features.shape)
 
-    def compute_output_shape(self, features_shape: Shape) -> Shape:
-        return features_shape
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
 
 @keras.saving.register_keras_serializable("tf_seg")

@@ -77,7 +77,7 @@ class SetAbstraction(Block):
             for scale in range(len(offset_units))
         ]
 
-    def build(self, xyz_shape: Shape, features_shape: Shape | None = None) -> None:
+    def build(self, xyz_shape: Shape, centers_shape: Shape, features_shape: Shape | None = None) -> None:
         for units in self.scales:
             build_chain(units, 3 + (features_shape[-1] if features_shape else 0))
 
@@ -96,5 +96,7 @@ class SetAbstraction(Block):
             pooled.append(max_of_units(units, offsets, neighbors, training))
         return tf.concat(pooled, axis=-1)
 
-    def compute_output_shape(self, xyz_shape: Shape, centers_shape: Shape) -> Shape:
+    def compute_output_shape(
+        self, xyz_shape: Shape, centers_shape: Shape, features_shape: Shape | None = None
+    ) -> Shape:
         return (*centers_shape[:2], sum(units[-1].width for units in self.scales))

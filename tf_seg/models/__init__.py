@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tf_seg import runtime
 from tf_seg.models.adversarial import AdversarialModel
 from tf_seg.models.attan import AttAN
 from tf_seg.models.base import SegmentationModel
@@ -11,6 +12,8 @@ from tf_seg.models.optimizers import Adam, Muon
 from tf_seg.models.pointnet2 import PointNet2
 from tf_seg.models.randlanet import RandLANet
 from tf_seg.settings.specs import model_class
+
+runtime.set_defaults(runtime.MEMORY)  # TensorFlow reads them when it runs its first op.
 
 __all__ = [
     "Adam",

@@ -78,9 +78,12 @@ class PointMetrics:
         return iter([*self.plain, *self.weighted, *self.means])
 
     def update_state(self, labels: tf.Tensor, logits: tf.Tensor, sample_weight: tf.Tensor | None) -> None:
-        for metrics, weights in ((self.plain, None), (self.weighted, sample_weight)):
-            for metric in metrics:
-                metric.update_state(tf.maximum(labels, 0), logits, sample_weight=point_weights(labels, weights))
+        weights = point_weights(labels, sample_weight)
+        for metric in (*self.plain, *self.weighted):
+            # A metric that counts in integers, such as MeanIoU, warns of any weights that are floats.
+            mask = tf.cast(labels >= 0, metric.dtype)
+            is_weighted = metric in self.weighted and sample_weight is not None
+            metric.update_state(tf.maximum(labels, 0), logits, sample_weight=weights if is_weighted else mask)
 
 
 def _metric(identifier: Identifier) -> keras.Metric:
