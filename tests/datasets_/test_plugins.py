@@ -9,7 +9,7 @@ from benchmark_files import scene
 import tf_seg
 from tf_seg.evaluation.results import keep
 from tf_seg.settings import Run
-from tf_seg.settings.specs import is_installed, model_class, model_name
+from tf_seg.settings.specs import is_installed, model_class, model_name, registry
 from tf_seg.training import folds
 from tf_seg.training.configure import resolve, resolve_resumed
 
@@ -28,6 +28,7 @@ def orchard(tmp_path, monkeypatch):
             print(f"[{group}]", *(f"{name} = {target}" for name, target in points.items()), sep="\n", file=file)
     monkeypatch.syspath_prepend(metadata.parent)
     monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(registry, "_unpackaged", {})  # Another test may have imported them uninstalled.
     for year, count in ((2023, 900), (2024, 1400)):
         xyz, _, wall = scene(count, year)
         (tmp_path / f"orchard/{year}").mkdir(parents=True)

@@ -122,7 +122,8 @@ def test_after_one_import_a_fresh_process_loads_the_weights_the_optimisers_and_t
 def test_summary_lists_the_layers_and_counts_the_weights(name):
     model, lines = tiny(name), []
     model.summary(print_fn=lambda line, **_: lines.append(line), expand_nested=True, line_length=140)
-    assert f"Total params: {model.count_params():,}" in "".join(lines) and "head" in "".join(lines)
+    assert f"Trainable params: {flat(model.segmenter.trainable_weights).size:,}" in "".join(lines)
+    assert all(layer.name in "".join(lines) for layer in model.layers)
 
 
 @every_model

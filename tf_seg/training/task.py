@@ -102,7 +102,7 @@ class Task:
         Example:
             >>> task = tf_seg.prepare(dataset="demo", rooms=1, grid_size=0.2, model="randlanet", widths=[8])
             >>> task.compile(model := task.build_model(), optimizer="sgd")
-            >>> model.optimizer.name, model.loss.lovasz
+            >>> type(model.optimizer).__name__, model.loss.lovasz
             ('SGD', 1.0)
         """
         recipe = {
