@@ -18,7 +18,7 @@ def main() -> None:
     xyz = make_room(BLOCKS * POINTS, 1.0).reshape(BLOCKS, POINTS, 3)
     features = tf.constant(np.dstack([xyz, random.random((BLOCKS, POINTS, 6), np.float32)]))
     batch = {"features": features, **model.geometry(xyz)}, tf.constant(random.integers(13, size=(BLOCKS, POINTS)))
-    model.compile("adam")
+    model.compile(tf_seg.models.Adam())
     step = tf.function(model.train_step, autograph=False)
 
     print("| Step | Seconds | Of a plain step |\n|---|---|---|")

@@ -34,7 +34,7 @@ def main() -> None:
 
     xyz = make_room(2 * POINTS, 5.0).reshape(2, POINTS, 3)
     one, two = ({"features": tf.constant(np.dstack([x, x])), **model.geometry(x)} for x in (xyz[:1], xyz))
-    model.compile("adam")
+    model.compile(tf_seg.models.Adam())
     print("| Work | GFLOP in products | At the limit | Measured | Share of the limit |\n|---|--:|--:|--:|--:|")
     for name, work, argument in (
         ("Forward pass", model, one),

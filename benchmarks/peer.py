@@ -101,28 +101,29 @@ def measure_commands(rooms: Path, folder: Path) -> dict[str, float]:
 
 
 def print_table(ours: dict[str, float], peer: dict[str, float]) -> None:
-    def row(work: str, mine: float, theirs: float, unit: str, target: str) -> None:
+    def row(work: str, mine: float, theirs: float, unit: str) -> None:
         mine, theirs = (value * (1000 if unit == "ms" else 1) for value in (mine, theirs))
         digits = {"ms": 0, "s": 1, "GB": 2}[unit]
-        print(f"| {work} | {mine:,.{digits}f} {unit} | {theirs:,.{digits}f} {unit} | {theirs / mine:.1f}x | {target} |")
+        print(f"| {work} | {mine:,.{digits}f} {unit} | {theirs:,.{digits}f} {unit} | {theirs / mine:.1f}x |")
 
-    print("| Work | tf-seg | Open3D-ML | Ratio | Target |\n|---|---|---|---|---|")
-    for key, work, unit, target in (
-        ("pyramid", "Neighbour pyramid, 40,960 points", "ms", "6x"),
-        ("grid", "Grid subsampling, a million points", "ms", "5x"),
-        ("forward", "RandLA-Net forward pass, 40,960 points", "ms", "7x"),
-        ("step", "RandLA-Net training step, 2 x 40,960 points", "ms", "6x"),
-        ("step_memory", "The same, peak memory", "GB", "2x"),
-        ("label", f"Labelling the floor from Python, warm ({ours['crops']:.0f} crops)", "s", "15x"),
+    print("| Work | tf-seg | Open3D-ML | Ratio |\n|---|---|---|---|")
+    for key, work, unit in (
+        ("pyramid", "Neighbour pyramid, 40,960 points", "ms"),
+        ("grid", "Grid subsampling, a million points", "ms"),
+        ("forward", "RandLA-Net forward pass, 40,960 points", "ms"),
+        ("step", "RandLA-Net training step, 2 x 40,960 points", "ms"),
+        ("step_memory", "The same, peak memory", "GB"),
+        ("label", f"Labelling the floor from Python, warm ({ours['crops']:.0f} crops)", "s"),
     ):
-        row(work, ours[key], peer[key], unit, target)
-    row("The same by `tf-seg predict`, whole process", ours["predict"], peer["labelling_process"], "s", "7x")
-    row("The same, on a run's first use", ours["predict_first"], peer["labelling_process"], "s", "")
-    ratio = ours["ganet"] / ours["forward"]
-    print(f"| GA-Net forward pass | {1000 * ours['ganet']:.0f} ms | | {ratio:.2f} of RandLA-Net's | 1.35 at most |")
-    print(f"| From the start of `train` to the end of its first step | {ours['first_step']:.1f} s | | | 20 s |")
-    print(f"| Share of an epoch spent waiting for input | {ours['waiting']:.1f}% | | | 10% |")
-    print(f"| `tf-seg --help`; a mistyped option | {ours['help']:.2f} s; {ours['mistyped']:.2f} s | | | 0.5 s |")
+        row(work, ours[key], peer[key], unit)
+    row("The same by `tf-seg predict`, whole process", ours["predict"], peer["labelling_process"], "s")
+    row("The same, on a run's first use", ours["predict_first"], peer["labelling_process"], "s")
+    for key, work in (("on_batch", "RandLA-Net's `predict_on_batch`"), ("ganet", "GA-Net forward pass")):
+        ratio = ours[key] / ours["forward"]
+        print(f"| {work} | {1000 * ours[key]:.0f} ms | | {ratio:.2f} of RandLA-Net's forward pass |")
+    print(f"| From the start of `train` to the end of its first step | {ours['first_step']:.1f} s | | |")
+    print(f"| Share of an epoch spent waiting for input | {ours['waiting']:.1f}% | | |")
+    print(f"| `tf-seg --help`; a mistyped option | {ours['help']:.2f} s; {ours['mistyped']:.2f} s | | |")
 
 
 def main() -> None:

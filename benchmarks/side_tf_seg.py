@@ -28,6 +28,7 @@ def parts(folder: str) -> dict[str, float]:
         "pyramid": median_seconds(lambda: geometry(xyz), 29),
         "grid": median_seconds(lambda: tf_ops.grid_subsample(points, 0.04, features, labels), 15),
         "forward": median_seconds(randlanet, 15),
+        "on_batch": median_seconds(lambda: models[0].predict_on_batch(inputs), 15),
         "ganet": median_seconds(ganet, 15),
     }
 
@@ -38,8 +39,8 @@ def training(folder: str) -> dict[str, float]:
 
     crops = np.load(f"{folder}/crops.npz")
     batch = {"features": tf.constant(crops["features"]), **model.geometry(crops["xyz"])}, tf.constant(crops["labels"])
-    model.compile("adam")
-    step = tf.function(model.train_step, autograph=False)
+    model.compile(tf_seg.models.Adam())
+    step = tf.function(model.train_step, jit_compile=True, autograph=False)  # as the trainer runs it
     return {"step": median_seconds(lambda: float(step(batch)["loss"]), 7), "step_memory": peak_gigabytes()}
 
 
