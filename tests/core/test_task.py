@@ -11,8 +11,7 @@ import pytest
 
 import tf_seg
 from tf_seg.errors import TfSegError
-from tf_seg.models.optimizers import Adam
-from tf_seg.models.randlanet import RandLANet
+from tf_seg.models import Adam, RandLANet, SegmentationModel
 from tf_seg.training.trainer import Trainer
 from tf_seg.training.validation import Validation
 from tf_seg_datasets.demo import generate_room
@@ -27,6 +26,18 @@ class Shifted(RandLANet):
 
     def call(self, inputs, training=False):
         return super().call(inputs, training) + self.shift * keras.ops.one_hot(2, self.num_classes)
+
+
+class Linear(SegmentationModel):
+    def __init__(self, num_classes, num_features, shift=0.0, **options):
+        super().__init__(num_classes, num_features, **options)
+        self.shift, self.logits = shift, keras.layers.Dense(num_classes, name="logits")
+
+    def geometry(self, xyz, size=None):
+        return {"xyz": self.cycle(xyz, size)}
+
+    def call(self, inputs, training=False):
+        return self.logits(inputs["features"]) + self.shift * keras.ops.one_hot(2, self.num_classes)
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +118,7 @@ def test_what_would_not_be_a_good_run_is_refused_and_leaves_nothing(task, tmp_pa
 
 def test_a_stock_random_search_tunes_a_build_function_on_the_batches(task, tmp_path):
     def build(hp):
-        options = {"widths": [8], "ratios": [4], "neighbors": 8, "shift": hp.Choice("shift", [0.0, 50.0])}
-        model = Shifted(task.num_classes, task.num_features, **options)
+        model = Linear(task.num_classes, task.num_features, shift=hp.Choice("shift", [0.0, 50.0]))
         model.compile(Adam(), jit_compile=False)
         return model
 

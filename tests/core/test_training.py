@@ -21,6 +21,9 @@ from tf_seg_datasets.demo import generate_room
 from tf_seg_datasets.s3dis import COUNTS
 
 ROOMS = {"dataset": "demo", "rooms": 2, "grid_size": 0.12}
+# Tracing and compiling take most of the time, and grow with the number of variables.
+FEW_VARIABLES = {"centers": [32], "radii": [0.3], "group_points": 4, "width": 4, "recipe": "paper"}
+FEW_VARIABLES |= {"num_points": 128, "batch_size": 2, "steps_per_epoch": 2, "refresh_steps": 0}
 
 
 def trainer_for(out, previous=None, source=None, **chosen):
@@ -49,8 +52,9 @@ def test_a_run_logs_each_epoch_to_csv_and_tensorboard(demo_run):
     assert [event.step for event in events] == [1, 2]
 
 
-def test_a_killed_run_resumes_to_the_state_of_one_that_was_never_stopped(tmp_path, tiny):
-    chosen = ROOMS | tiny | {"model": "randlanet", "recipe": "paper", "epochs": 12, "weight_average": 0.9, "xla": True}
+def test_a_killed_run_resumes_to_the_state_of_one_that_was_never_stopped(tmp_path):
+    chosen = ROOMS | FEW_VARIABLES | {"model": "pointnet2", "crop": "ball", "sampler": "regular"}
+    chosen |= {"epochs": 12, "weight_average": 0.9}
     arguments = ["train", "--out", str(tmp_path / "killed"), "--set", *(f"{key}={chosen[key]}" for key in chosen)]
     with subprocess.Popen([sys.executable, "-um", "tf_seg", *arguments], stdout=-1, stderr=-1, text=True) as process:
         next(line for line in process.stdout if line.startswith("Epoch 2/"))
@@ -77,9 +81,7 @@ def test_an_early_epoch_is_validated_on_fresh_statistics_which_training_never_se
 
 
 def test_attan_resumes_in_its_phase_with_both_optimisers(tmp_path):
-    small = {"centers": [32, 8], "radii": [0.3, 0.6], "group_points": 4, "width": 4, "adversary_width": 4, "xla": False}
-    chosen = small | {"model": "attan", "recipe": "paper", "num_points": 128, "batch_size": 2, "steps_per_epoch": 2}
-    chosen |= {"pretrain_epochs": 1, "epochs": 4, "refresh_steps": 0}
+    chosen = FEW_VARIABLES | {"model": "attan", "adversary_width": 4, "pretrain_epochs": 1, "epochs": 4, "xla": False}
     first = trainer_for(tmp_path, **chosen)
     first.fit(until=2)
     second = trainer_for(tmp_path, first.run, **chosen)
