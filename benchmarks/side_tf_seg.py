@@ -40,7 +40,7 @@ def training(folder: str) -> dict[str, float]:
     crops = np.load(f"{folder}/crops.npz")
     batch = {"features": tf.constant(crops["features"]), **model.geometry(crops["xyz"])}, tf.constant(crops["labels"])
     model.compile(tf_seg.models.Adam())
-    step = tf.function(model.train_step, jit_compile=True, autograph=False)  # as the trainer runs it
+    step = tf.function(model.train_step, autograph=False)  # as the trainer runs it on a CPU
     return {"step": median_seconds(lambda: float(step(batch)["loss"]), 7), "step_memory": peak_gigabytes()}
 
 

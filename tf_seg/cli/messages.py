@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from tf_seg.errors import printable
-from tf_seg.progress import console
 
 _ARGUMENT = re.compile(r"`([a-z_]+)(?:=([^`]+))?`")
 # The arguments that have an option of the same name. Any other with a value is a setting.
@@ -42,6 +41,8 @@ class _Printer(logging.Handler):
     """Prints to the streams of the moment, which a progress bar redirects."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        from tf_seg.progress import console  # slow to load
+
         if record.levelno < logging.WARNING:
             console.print(with_flags(record.getMessage()))
         else:

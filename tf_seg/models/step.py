@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_seg.errors import TfSegError
+from tf_seg.models.optimizers import Adam
 
 
 class BatchShare(NamedTuple):
@@ -54,8 +55,8 @@ class Accumulator:
         batch = (inputs, labels) if weights is None else (inputs, labels, weights)
         labelled = tf.maximum(sum_over_replicas(_labelled(labels)), 1.0)
         run = self._one_part if eager else self._compiled
-        if self.parts == 1:
-            return run(batch, labelled)
+        if self.parts == 1:  # Within a graph, one more is worth its tracing only for XLA.
+            return (self._one_part if tf.inside_function() and not self.jit_compile else run)(batch, labelled)
         split = tf.nest.map_structure(self._split, batch)
 
         def part(index: tf.Tensor | int) -> tuple:
@@ -96,7 +97,8 @@ class WeightUpdate:
         self.optimizer, self.network = optimizer, network
         if not optimizer.built:
             optimizer.build(network.trainable_variables)
-        self._compiled = tf.function(self._apply, jit_compile=jit_compile, autograph=False)
+        self._needs_xla = jit_compile and not isinstance(optimizer, Adam)  # Ours has fused kernels.
+        self._compiled = tf.function(self._apply, jit_compile=self._needs_xla, autograph=False)
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
         """The dense gradients of `loss`, times the optimiser's loss scale if it has one."""
@@ -109,7 +111,7 @@ class WeightUpdate:
 
     def apply(self, gradients: list[tf.Tensor], eager: bool) -> None:
         """Takes one step along the sum of the replicas' gradients."""
-        if eager or tf.distribute.has_strategy():
+        if eager or tf.distribute.has_strategy() or (tf.inside_function() and not self._needs_xla):
             self._apply(self._share_overflow(gradients))
         else:
             self._compiled(gradients)

@@ -51,7 +51,9 @@ class Trainer:
         self._plan: Iterator[Entry] = iter(())
         load = functools.partial(data.load, "train", model)
         self._batches = cluster.distributed(self.strategy, load, lambda: self._plan, self.settings.batch_size)
-        self._train_step = cluster.on_replicas(self.strategy, model.train_step, model.jit_compile)
+        # On a CPU the optimiser's fused kernels are as fast as XLA's, and compiling them would only delay the start.
+        whole = model.jit_compile and bool(tf.config.list_logical_devices("GPU"))
+        self._train_step = cluster.on_replicas(self.strategy, model.train_step, whole)
         forward = tf.function(
             lambda batch: model.segmenter(batch[0], training=True), jit_compile=self.settings.xla, autograph=False
         )
