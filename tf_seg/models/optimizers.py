@@ -1,4 +1,4 @@
-"""The recipes' optimisers. Any of Keras's own trains a model too, but adds 10 to 20 s of tracing and compiling."""
+"""The recipes' optimisers. Any of Keras's own trains a model too, but takes longer to trace and compile."""
 
 import functools
 import re
